@@ -1,0 +1,1 @@
+"""Which workers run the ranks, and what happens when one is lost."""

@@ -1,0 +1,101 @@
+"""Finding a client, and running one coroutine for synchronous and asynchronous callers alike."""
+
+import asyncio
+import logging
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, get_client, get_worker, worker_client
+
+from dxgb.errors import InputError
+
+Job = Callable[[Client], Coroutine[Any, Any, Any]]
+_WIND_DOWN_SECONDS = 30
+
+
+def current_client(client: Client | None = None) -> Client | None:
+    """The given client, else Dask's current one, else None."""
+    if client is None:
+        with suppress(ValueError):
+            return get_client()
+    elif not isinstance(client, Client):
+        raise InputError(f"The first argument is a {type(client).__name__}. Pass a Dask Client, or None.")
+    return client
+
+
+@contextmanager
+def embedded_client(n_workers: int | None = None) -> Iterator[Client]:
+    """A cluster on loopback: `n_workers` processes, or by default one worker inside this process."""
+    with (
+        _main_hidden_from_children(),
+        LocalCluster(
+            n_workers=n_workers or 1,
+            threads_per_worker=max(1, CPU_COUNT // (n_workers or 1)),
+            processes=n_workers is not None,
+            host="127.0.0.1",
+            protocol="tcp://" if n_workers else "inproc://",
+            scheduler_port=0,
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def _main_hidden_from_children() -> Iterator[None]:
+    # A spawned process runs the user's script again, unless its module is named "__main__".
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+
+
+def run(client: Client | None, job: Job, n_workers: int | None = None) -> Any:
+    """Run `job(client)` on the client's event loop. For an asynchronous client, return an awaitable."""
+    found = current_client(client)
+    if found is not None and found.asynchronous:
+        return job(found)
+    with ExitStack() as stack:
+        if found is None:
+            found = stack.enter_context(embedded_client(n_workers))
+        elif _inside_task():
+            # This frees the task's thread, which the job's own tasks may need.
+            stack.enter_context(worker_client())
+        return _wait_for(found, job)
+
+
+def _inside_task() -> bool:
+    with suppress(ValueError):
+        return get_worker() is not None
+    return False
+
+
+def _wait_for(client: Client, job: Job) -> Any:
+    """Unlike `Client.sync`, this cancels the job on Ctrl-C and lets it clean up."""
+    ended = threading.Event()
+
+    async def run_job() -> Any:
+        try:
+            return await job(client)
+        finally:
+            ended.set()
+
+    if client.loop is None or client.status != "running":
+        raise InputError(f"The Dask client is {client.status}. Pass one that is running.")
+    result = asyncio.run_coroutine_threadsafe(run_job(), client.loop.asyncio_loop)
+    try:
+        return result.result()
+    except BaseException:
+        result.cancel()
+        ended.wait(_WIND_DOWN_SECONDS)
+        raise

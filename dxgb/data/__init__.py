@@ -1,0 +1,1 @@
+"""From the collections that users bring to the matrices that XGBoost reads."""

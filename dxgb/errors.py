@@ -1,0 +1,32 @@
+"""The errors that dxgb raises on purpose. Each gives the value, the reason and the remedy."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import xgboost
+
+
+class DxgbError(Exception):
+    """Base of dxgb's own errors."""
+
+
+class InputError(DxgbError, ValueError):
+    """The data, parameters, model or file cannot be used as given."""
+
+
+class ClusterError(DxgbError, RuntimeError):
+    """The cluster cannot run the job."""
+
+
+class RecoveryError(ClusterError):
+    """A run could not go on after losing workers. `model` is the model so far, if there is one."""
+
+    model: "xgboost.Booster | None" = None
+
+
+def listing(values: Iterable[object], most: int = 5) -> str:
+    """Name a few values in a message without dumping them all."""
+    shown = [repr(value) if isinstance(value, str) else str(value) for value in values]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

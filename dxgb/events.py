@@ -1,0 +1,162 @@
+"""What happens in a run, as the client sees it. Progress and reports are functions of these events.
+
+Rounds count the rounds that this run adds, from 0. Times are the client's `time.time()`.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import xgboost
+
+Scores = dict[str, dict[str, float]]  # by validation set, then by metric
+
+
+class Phase(StrEnum):
+    CLEAN_UP = "clean-up"
+    LOADING = "loading"
+    WAITING = "waiting for workers"
+    BROADCAST = "model broadcast"
+    MOVING = "moving partitions"
+    BINNING = "binning"
+    MARGINS = "warm-start margins"
+    BOOSTING = "boosting"
+    VALIDATION = "validation"
+    CHECKPOINTS = "checkpoints"
+    RECOVERY = "recovery"
+    FINISHING = "finishing"
+
+
+@dataclass(frozen=True)
+class RankShare:
+    """What one rank was given."""
+
+    address: str
+    rows: int
+    nbytes: int  # of its training rows, as float32
+    moved_bytes: int
+    threads: int
+    memory_limit: int  # 0 if there is none
+
+
+@dataclass(frozen=True)
+class RankStatus:
+    """Where one rank stands. Its figures count from the start of the attempt."""
+
+    phase: Phase
+    rounds: int  # of the run, finished
+    seconds: Mapping[Phase, float]  # wall time in BINNING, MARGINS, BOOSTING, VALIDATION and CHECKPOINTS
+    waiting: float  # the part of the last three spent asleep in the collective; the rest is computing
+    in_user_code: bool  # inside a callback, an objective or a metric right now
+    peak_memory: int  # the largest resident size of its process seen so far
+
+
+@dataclass(frozen=True)
+class Event:
+    time: float = field(default_factory=time.time, kw_only=True)
+
+
+@dataclass(frozen=True)
+class RunStarted(Event):
+    """Always first. `params` and `checkpoint` are as the user gave them, credentials and all."""
+
+    params: Mapping[str, Any]
+    rounds: int
+    checkpoint: str | None
+
+
+@dataclass(frozen=True)
+class PhaseStarted(Event):
+    """A phase lasts until the next starts or the run ends, and may come several times.
+
+    MARGINS and VALIDATION happen within BINNING and BOOSTING, as do the ranks' CHECKPOINTS:
+    `RankStatus.seconds` tells them apart.
+    """
+
+    phase: Phase
+
+
+@dataclass(frozen=True)
+class DataSurveyed(Event):
+    rows: int
+    features: int
+    partitions: int
+    validation_rows: Mapping[str, int]
+    old_rounds: int  # in the model that the run starts from
+
+
+@dataclass(frozen=True)
+class AttemptStarted(Event):
+    """Rounds from `first_round` on that an earlier attempt reported are done again."""
+
+    attempt: int
+    first_round: int
+    ranks: tuple[RankShare, ...]
+    workers: int  # in the cluster
+
+
+@dataclass(frozen=True)
+class RankReported(Event):
+    """Comes about once a second for each rank, and when it ends."""
+
+    attempt: int
+    address: str
+    status: RankStatus
+
+
+@dataclass(frozen=True)
+class RoundFinished(Event):
+    """Arrives in batches, so use `seconds`, not `time`. It is 0 for a round read from a checkpoint."""
+
+    round: int
+    seconds: float
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Waiting(Event):
+    """The run is held up, until the next phase or round. `reason` is a sentence that names the workers."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class AttemptFailed(Event):
+    attempt: int
+    workers: tuple[str, ...]  # the lost ones
+    cause: str
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    """A decision that the user should know of, such as a move to external memory."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class RunEnded(Event):
+    """Always last, also after an error or an interruption."""
+
+    model: "xgboost.Booster | None"
+    error: BaseException | None
+
+
+Listener = Callable[[Event], None]
+
+
+class EventLog:
+    """Hands one run's events to its listeners. They run on the client's event loop and must not block."""
+
+    def __init__(self, listeners: Iterable[Listener] = ()) -> None:
+        self._listeners = list(listeners)
+
+    def emit(self, event: Event) -> None:
+        for listener in self._listeners:
+            listener(event)
+
+    def enter(self, phase: Phase) -> None:
+        self.emit(PhaseStarted(phase))

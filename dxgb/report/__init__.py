@@ -1,0 +1,1 @@
+"""Readers of a run's events: progress, summary and the HTML page."""
