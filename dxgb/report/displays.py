@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from importlib import import_module
 
 from rich.console import Console
 from rich.live import Live
@@ -66,9 +67,8 @@ class _Notebook:
     """One output that is replaced in place. rich's own `Live` would need ipywidgets."""
 
     def __init__(self) -> None:
-        from IPython.display import display
-
-        self._output = display(Text(""), display_id=True)
+        # IPython is no dependency: a notebook brings it.
+        self._output = import_module("IPython.display").display(Text(""), display_id=True)
 
     def show(self, standing: Standing, now: float) -> None:
         self._output.update(_picture(standing, now))

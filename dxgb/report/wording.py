@@ -7,26 +7,26 @@ from typing import Any
 from dxgb.events import Scores
 
 HIDDEN = "***"
-_SECRET = r"secret|passw|pwd|token|credential|signature|authorization|auth$|sig$|key$|key_?id|connection_?str"
-_SECRET_NAME = re.compile(_SECRET, re.IGNORECASE)
+_SECRET_NAME = (
+    r"secret|passw|pwd|token|credential|signature|authorization|key_?id|connection_?str|(auth|sig|key)\b"
+)
 # A password may hold any of / ? # @ unescaped, so everything up to a URL's last @ goes.
 _URL_USER = re.compile(r"(?<=://)\S*@")
 _URL_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"]+")
 _ASSIGNMENT = re.compile(
-    rf"""((?:{_SECRET.replace("$", "")})\w*['"]?\s*(?:=|:(?=\s*['"]))\s*)('[^']*'|"[^"]*"|[^\s,;)]+)""",
-    re.IGNORECASE,
+    rf"""(?:{_SECRET_NAME})\w*(?:\s*=|['"]\s*:)\s*(?P<value>'[^']*'|"[^"]*"|[^\s,;)]+)""", re.IGNORECASE
 )
 
 
 def redacted(text: str) -> str:
     """The text without URLs' users, passwords and queries, and without values such as `token=...`."""
     text = _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_USER.sub(f"{HIDDEN}@", text))
-    return _ASSIGNMENT.sub(rf"\1{HIDDEN}", text)
+    return _ASSIGNMENT.sub(lambda match: match[0].removesuffix(match["value"]) + HIDDEN, text)
 
 
 def redacted_option(name: str, value: Any) -> Any:
     """An option's value as plain JSON data without credentials."""
-    if _SECRET_NAME.search(name):
+    if re.search(_SECRET_NAME, name, re.IGNORECASE):
         return HIDDEN
     if hasattr(value, "tolist"):
         value = value.tolist()

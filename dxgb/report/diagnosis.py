@@ -1,0 +1,264 @@
+"""What limited a run, in plain words, and what to do about it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean, median_low
+
+from dask.utils import format_bytes
+
+from dxgb.errors import listing
+from dxgb.events import Phase
+from dxgb.report.record import Attempt, Rank, RunRecord
+from dxgb.report.wording import counted, duration
+
+_LEAST_SECONDS = 0.5  # nobody minds less
+_LEAST_SHARE = 0.1  # of the wall time, for what the ranks lose to each other
+_SLOWER = 1.5
+_MORE_ROWS = 1.2
+_MEMORY_SHARE = 0.8  # where Dask pauses a worker by default
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    text: str
+    remedy: str
+    seconds: float = 0.0  # about what it cost
+    workers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _CostlyPhase:
+    kind: str
+    phases: tuple[Phase, ...]
+    share: float  # of the wall time, from which it is worth a finding
+    subject: str
+    remedy: str
+
+
+_COSTLY_PHASES = (
+    _CostlyPhase(
+        "slow loading",
+        (Phase.LOADING,),
+        0.35,
+        "Computing and reading the input",
+        "Read only the columns you need, prefer Parquet to CSV, and prepare the data once with "
+        "dxgb.Dataset if you train on it again.",
+    ),
+    _CostlyPhase(
+        "costly preparation",
+        (Phase.MOVING, Phase.BINNING),
+        0.5,
+        "Moving and binning the data",
+        "If you train on this data again, keep it on the workers with dxgb.Dataset.",
+    ),
+    _CostlyPhase(
+        "costly warm start",
+        (Phase.BROADCAST, Phase.MARGINS),
+        0.35,
+        "Sending the old model and predicting with it",
+        "Add more rounds in each call, or keep the data on the workers with dxgb.Dataset.",
+    ),
+    _CostlyPhase(
+        "costly validation",
+        (Phase.VALIDATION,),
+        0.3,
+        "Validation",
+        "Validate on fewer rows or sets, or with a cheaper metric: AUC and ranking metrics sort every round.",
+    ),
+    _CostlyPhase(
+        "costly checkpoints",
+        (Phase.CHECKPOINTS,),
+        0.2,
+        "Taking checkpoints",
+        "Put the checkpoint on faster storage, or grow fewer or smaller trees.",
+    ),
+    _CostlyPhase(
+        "slow clean-up",
+        (Phase.CLEAN_UP,),
+        0.35,
+        "Removing dead workers' scratch folders",
+        "If that happens in every run, find out why workers die, or set dxgb.clean-up to false.",
+    ),
+)
+
+
+def diagnose(record: RunRecord, now: float) -> list[Finding]:
+    """How the run ended if it did not finish, then its limits with the costliest first."""
+    phases = record.phase_seconds(now)
+    limits = [
+        *_restarts(record, phases),
+        *_memory_pressure(record),
+        *_held_up(record, phases, now),
+        *_costly_phases(phases, now),
+        *_between_ranks(record, now),
+    ]
+    limits.sort(key=lambda finding: -finding.seconds)
+    if record.status != "finished":
+        return [_unfinished(record, now), *limits]
+    return limits or [_healthy(record, phases, now)]
+
+
+def _cost(seconds: float, wall: float) -> str:
+    return f"{duration(seconds)}, {min(1, seconds / wall):.0%} of the run"
+
+
+def _matters(seconds: float, wall: float, share: float) -> bool:
+    return seconds >= max(_LEAST_SECONDS, share * wall)
+
+
+def _healthy(record: RunRecord, phases: dict[Phase, float], wall: float) -> Finding:
+    text = f"Nothing held this run back. Boosting took {duration(phases[Phase.BOOSTING])} of {duration(wall)}"
+    ranks = [rank for attempt in record.attempts for rank in attempt.reporting_ranks]
+    computing, waiting = sum(rank.computing for rank in ranks), sum(rank.waiting for rank in ranks)
+    if computing:
+        text += f", and the workers computed for {computing / (computing + waiting):.0%} of their time in it"
+    return Finding("healthy", f"{text}.", "")
+
+
+def _unfinished(record: RunRecord, now: float) -> Finding:
+    verb = {"failed": "failed", "interrupted": "was interrupted", "running": "was still going"}[record.status]
+    phase = f" ({record.phases[-1].label})" if record.phases else ""
+    sentences = [f"The run {verb} after {duration(now)} and {counted(len(record.rounds), 'round')}{phase}."]
+    if now - record.last_progress >= 5:
+        sentences.append(f"Its last phase or round began {duration(now - record.last_progress)} before.")
+    if record.waits and record.waits[-1].end is None:
+        sentences.append(record.waits[-1].label)
+    ranks = record.attempts[-1].ranks if record.attempts else {}
+    in_user_code = tuple(name for name, rank in ranks.items() if rank.status and rank.status.in_user_code)
+    if in_user_code:
+        sentences.append(f"Last seen inside your callback, objective or metric: {listing(in_user_code)}.")
+    remedy = "The table of workers shows where each rank stood. " if ranks else ""
+    if record.checkpoint and record.rounds:
+        remedy += "The same call with the same checkpoint goes on from the last round saved."
+    return Finding(record.status, " ".join(sentences), remedy.strip(), workers=in_user_code)
+
+
+def _restarts(record: RunRecord, phases: dict[Phase, float]) -> Iterator[Finding]:
+    if not record.failures:
+        return
+    lost = tuple(dict.fromkeys(worker for failure in record.failures for worker in failure.workers))
+    seconds = phases[Phase.RECOVERY] + record.redone_seconds
+    yield Finding(
+        "restarts",
+        f"Training was cut short {counted(len(record.failures), 'time')}"
+        + (f" and lost {listing(lost)}" if lost else "")
+        + f". Recovering and doing rounds again took {duration(seconds)}. "
+        f"The last cause: {record.failures[-1].cause}",
+        "Look in the lost workers' logs. Most workers die for lack of memory or are taken back by the "
+        "cluster's manager.",
+        seconds,
+        lost,
+    )
+
+
+def _memory_pressure(record: RunRecord) -> Iterator[Finding]:
+    ranks = [rank for attempt in record.attempts for rank in attempt.ranks.values()]
+    tight = [rank for rank in ranks if 0 < _MEMORY_SHARE * rank.share.memory_limit <= rank.peak_memory]
+    if tight:
+        worst = max(tight, key=lambda rank: rank.peak_memory / rank.share.memory_limit)
+        workers = tuple(dict.fromkeys(rank.share.address for rank in tight))
+        yield Finding(
+            "memory pressure",
+            f"{counted(len(workers), 'worker')} came close to the memory limit, where Dask pauses a worker "
+            f"and then kills it. {worst.share.address} reached {format_bytes(worst.peak_memory)} of "
+            f"{format_bytes(worst.share.memory_limit)}.",
+            "Add workers or memory, or release data that you have persisted and no longer need.",
+            workers=workers,
+        )
+
+
+def _held_up(record: RunRecord, phases: dict[Phase, float], wall: float) -> Iterator[Finding]:
+    seconds = max(phases[Phase.WAITING], sum(wait.seconds(wall) for wait in record.waits))
+    if _matters(seconds, wall, 0.2):
+        longest = max(record.waits, key=lambda wait: wait.seconds(wall), default=None)
+        yield Finding(
+            "held up",
+            f"Waiting for workers took {_cost(seconds, wall)}. {longest.label if longest else ''}".strip(),
+            "Start the workers sooner, keep other work off them, or ask for fewer with n_workers. "
+            "`dxgb doctor` names those that are busy or do not answer.",
+            seconds,
+        )
+
+
+def _costly_phases(phases: dict[Phase, float], wall: float) -> Iterator[Finding]:
+    for rule in _COSTLY_PHASES:
+        seconds = sum(phases[phase] for phase in rule.phases)
+        if _matters(seconds, wall, rule.share):
+            yield Finding(rule.kind, f"{rule.subject} took {_cost(seconds, wall)}.", rule.remedy, seconds)
+
+
+def _between_ranks(record: RunRecord, wall: float) -> Iterator[Finding]:
+    """Judges the attempt that boosted for longest. Each round goes at the pace of its slowest rank."""
+    attempt = max(record.attempts, key=_boosting_seconds, default=None)
+    if attempt is None or len(ranks := attempt.reporting_ranks) < 2:
+        return
+    slowest = max(ranks, key=_work)
+    others = [rank for rank in ranks if rank is not slowest]
+    more_rows = slowest.share.rows / max(1, median_low(rank.share.rows for rank in others))
+    expected = median_low(rank.computing for rank in others) * max(1, more_rows)
+    for finding in (
+        _straggler(slowest, others, expected, wall),
+        _imbalance(slowest, ranks, expected, wall),
+        _too_many_workers(ranks, wall),
+    ):
+        if finding and _matters(finding.seconds, wall, _LEAST_SHARE):
+            yield finding
+
+
+def _boosting_seconds(attempt: Attempt) -> float:
+    return max((rank.computing + rank.waiting for rank in attempt.ranks.values()), default=0.0)
+
+
+def _work(rank: Rank) -> float:
+    # Taking checkpoints falls to one rank, which is no slower for that.
+    return max(0.0, rank.computing - rank.seconds(Phase.CHECKPOINTS))
+
+
+def _straggler(slowest: Rank, others: list[Rank], expected: float, wall: float) -> Finding | None:
+    if _work(slowest) <= _SLOWER * expected:
+        return None
+    seconds, threads = _work(slowest) - expected, median_low(rank.share.threads for rank in others)
+    return Finding(
+        "straggler",
+        f"{slowest.share.address} computed for {duration(_work(slowest))}, where the others' pace would have "
+        f"got through its rows in {duration(expected)}. Waiting for it cost {_cost(seconds, wall)}.",
+        f"It ran {counted(slowest.share.threads, 'thread')} and the others {threads}: give all the same."
+        if slowest.share.threads < threads
+        else "Look for other work or a CPU quota on its machine, and for a callback, objective or metric "
+        "that is slow only there. Otherwise retire that worker.",
+        seconds,
+        (slowest.share.address,),
+    )
+
+
+def _imbalance(slowest: Rank, ranks: list[Rank], expected: float, wall: float) -> Finding | None:
+    rows, even = slowest.share.rows, fmean(rank.share.rows for rank in ranks)
+    if rows <= _MORE_ROWS * even:
+        return None
+    seconds = min(_work(slowest), expected) * (1 - even / rows)
+    return Finding(
+        "imbalance",
+        f"{slowest.share.address} held {rows:,} rows where an even share is {even:,.0f}. "
+        f"Waiting for it cost {_cost(seconds, wall)}.",
+        "Repartition the data into more partitions of about equal size. For ranking, look for one huge "
+        "query group: a group is never split.",
+        seconds,
+        (slowest.share.address,),
+    )
+
+
+def _too_many_workers(ranks: list[Rank], wall: float) -> Finding | None:
+    # What even the busiest rank waits for is the exchange itself, not a slower peer.
+    busiest = min(ranks, key=lambda rank: rank.waiting)
+    if busiest.waiting <= busiest.computing:
+        return None
+    rows = fmean(rank.share.rows for rank in ranks)
+    return Finding(
+        "too many workers",
+        f"With about {rows:,.0f} rows each, all {len(ranks)} workers spent longer communicating than "
+        f"computing. That took {_cost(busiest.waiting, wall)}.",
+        f"Try n_workers={len(ranks) // 2}, or fewer workers with more threads each. A lower max_bin or "
+        "max_depth sends less, and `dxgb doctor` measures the network.",
+        busiest.waiting,
+    )
