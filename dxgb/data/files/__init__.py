@@ -1,0 +1,1 @@
+"""Parquet and CSV files, read as lazy Dask frames and written as one file."""

@@ -1,0 +1,96 @@
+"""The columns that a command wants from a table, and how they reach pandas."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxgb.errors import InputError, listing
+
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like `map`, here or on a cluster
+
+
+class Kind(Enum):
+    ANY = auto()  # whatever the values are
+    NUMBER = auto()
+    CATEGORY = auto()  # names, even if they look like numbers
+    CODE = auto()  # categories that a model knows as integers
+    VERBATIM = auto()  # an identifier: text in a CSV file, and its own type in Parquet
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind = Kind.ANY
+    known: tuple[str, ...] = ()  # a model's spelling of the categories
+    alias: str | None = None  # its name in the frame, if that is another
+
+
+def find_column(name: str, names: Sequence[str], where: str) -> int:
+    """The position of `name`, or else of the one name that differs only in case or spacing."""
+    positions = [index for index, other in enumerate(names) if other == name] or [
+        index for index, other in enumerate(names) if _tidy(other).casefold() == _tidy(name).casefold()
+    ]
+    if len(positions) > 1:
+        raise InputError(f"{where} has {len(positions)} columns named {name!r}. Give each its own name.")
+    if not positions:
+        raise InputError(
+            f"{where} has no column {name!r}. Its columns are {listing(filter(None, names), 12)}."
+        )
+    return positions[0]
+
+
+def find_columns(columns: Sequence[Column], names: Sequence[str], where: str) -> list[int]:
+    exact = {name: index for index, name in enumerate(names)} if len(set(names)) == len(names) else {}
+    return [exact[c.name] if c.name in exact else find_column(c.name, names, where) for c in columns]
+
+
+def as_frame(columns: Sequence[Column], arrays: Sequence[Any]) -> pd.DataFrame:
+    pairs = zip(columns, arrays, strict=True)
+    return pd.DataFrame({c.alias or c.name: _as_series(c, array) for c, array in pairs}, copy=False)
+
+
+def respell(cells: Any, spell: Callable[[str], str | None]) -> Any:
+    """Apply `spell` once to each distinct text."""
+    distinct = pc.unique(cells).drop_null()
+    spelled = pa.array([spell(text) for text in distinct.to_pylist()], pa.string())
+    return cells if spelled.equals(distinct) else spelled.take(pc.index_in(cells, distinct))
+
+
+def tidy_text(cells: Any) -> Any:
+    return respell(cells, lambda text: _tidy(text) or None)
+
+
+def _tidy(text: str) -> str:
+    # After a space, a quote is no longer the parser's to remove.
+    if quoted := re.fullmatch(r' +"(.*)" *', text):
+        text = quoted[1]
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _as_series(column: Column, array: Any) -> Any:
+    if column.kind is Kind.VERBATIM:
+        return pd.arrays.ArrowExtensionArray(array)
+    if column.kind is Kind.CATEGORY:
+        return _as_known(array, column.known).to_pandas().astype("category")
+    if pa.types.is_boolean(array.type) and array.null_count:
+        array = array.cast(pa.float32())
+    return array.to_pandas().astype("category") if column.kind is Kind.CODE else array.to_pandas()
+
+
+def _as_known(cells: Any, known: Sequence[str]) -> Any:
+    if not known:
+        return cells
+    exact, loose = set(known), {_loosely(name): name for name in known}
+    return respell(cells, lambda text: text if text in exact else loose.get(_loosely(text), text))
+
+
+def _loosely(name: str) -> str:
+    # pandas writes 12 as 12.0 on a day when its column has a gap.
+    return re.sub(r"^(-?\d+)\.0$", r"\1", _tidy(name))

@@ -1,0 +1,113 @@
+"""CSV files as partitions. A first pass over every row settles the types that the second reads them as."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxgb.data.files import cells
+from dxgb.data.files.columns import Column, Mapper, as_frame, find_columns
+from dxgb.data.files.csv_layout import Layout, read_layout
+from dxgb.data.files.csv_pieces import Piece, cut, parse
+from dxgb.data.files.locations import File
+from dxgb.errors import InputError
+
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    piece: Piece
+    rows: int = 0
+    censuses: list[cells.Census] = field(default_factory=list)
+    fault: InputError | None = None  # counts only once the piece is known to start on a row
+
+
+class CsvFormat:
+    def __init__(self, decimal: str | None) -> None:
+        self._decimal = decimal
+
+    inspect = staticmethod(read_layout)
+
+    def plan(
+        self, layouts: Sequence[Layout], columns: Sequence[Column], mapper: Mapper
+    ) -> tuple[list[Any], list[tuple[Piece, str]]]:
+        """The type of each column, and the partitions, each with its file's decimal mark."""
+        surveys = _survey_all([piece for layout in layouts for piece in cut(layout)], columns, mapper)
+        by_file = {layout: [cells.Census() for _ in columns] for layout in layouts}
+        rows_before = dict.fromkeys(layouts, 0)
+        for survey in surveys:
+            layout = survey.piece.layout
+            for total, census in zip(by_file[layout], survey.censuses, strict=True):
+                total.add(census, rows_before[layout])
+            rows_before[layout] += survey.rows
+        totals = [cells.Census() for _ in columns]
+        for censuses in by_file.values():
+            for total, census in zip(totals, censuses, strict=True):
+                total.add(census)
+        types = [cells.choose_type(column, total) for column, total in zip(columns, totals, strict=True)]
+        marks = {}
+        for layout, censuses in by_file.items():
+            numeric = [(columns[i], censuses[i]) for i, kind in enumerate(types) if kind != pa.string()]
+            marks[layout] = cells.choose_mark(numeric, layout.separator, self._decimal)
+        return types, [(survey.piece, marks[survey.piece.layout]) for survey in surveys]
+
+    @staticmethod
+    def read(part: tuple[Piece, str], columns: Sequence[Column], types: Sequence[Any]) -> pd.DataFrame:
+        piece, mark = part
+        texts = _select(parse(piece)[1], piece.layout, columns)
+        arrays = [cells.convert(*each, mark) for each in zip(texts, columns, types, strict=True)]
+        return as_frame(columns, arrays)
+
+
+def _survey_all(pieces: list[Piece], columns: Sequence[Column], mapper: Mapper) -> list[_Survey]:
+    survey = partial(_survey, columns=columns)
+    surveys: list[_Survey] = []
+    for piece, result in zip(pieces, mapper(survey, pieces), strict=True):
+        before = surveys[-1].piece if surveys else None
+        if before is not None and before.layout == piece.layout and before.stop != piece.start:
+            # The cut fell on a line break within a quoted field, and the piece before has grown past it.
+            (result,) = mapper(survey, [replace(piece, start=before.stop, stop=max(before.stop, piece.stop))])
+        if result.fault is not None:
+            raise result.fault
+        surveys.append(result)
+    return surveys
+
+
+def _survey(piece: Piece, columns: Sequence[Column]) -> _Survey:
+    file = piece.layout.file
+    try:
+        piece, table = parse(piece)
+        if piece.stop >= file.size:
+            _refuse_totals(table, file)
+    except InputError as fault:
+        return _Survey(piece, fault=fault)
+    texts = zip(columns, _select(table, piece.layout, columns), strict=True)
+    censuses = [
+        cells.take_census(text, file.path) if cells.is_judged(c) else cells.Census() for c, text in texts
+    ]
+    return _Survey(piece, table.num_rows, censuses)
+
+
+def _refuse_totals(table: Any, file: File) -> None:
+    for column in table.columns if table.num_rows > 2 else ():
+        text = column[-1].as_py() or ""
+        if _TOTAL.fullmatch(text) and pc.index(column, text).as_py() == len(column) - 1:
+            raise InputError(f"{file.path} ends in a row of totals ({text!r}), which is not data. Remove it.")
+        if text:
+            return
+
+
+def _select(table: Any, layout: Layout, columns: Sequence[Column]) -> list[Any]:
+    names = layout.file.with_keys(layout.names)
+    return [
+        table.column(index).combine_chunks()
+        if index < table.num_columns
+        else layout.file.key_column(names[index], table.num_rows)
+        for index in find_columns(columns, names, layout.file.path)
+    ]

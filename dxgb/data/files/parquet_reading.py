@@ -1,0 +1,120 @@
+"""Parquet files as partitions of whole row groups."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dxgb.data.files import cells
+from dxgb.data.files.columns import Column, Kind, Mapper, as_frame, find_columns
+from dxgb.data.files.locations import File
+from dxgb.errors import InputError
+
+PARTITION_CELLS = 2**23
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+@dataclass(frozen=True)
+class Footer:
+    file: File
+    names: tuple[str, ...]
+    types: tuple[Any, ...]
+    group_rows: tuple[int, ...]
+    index: tuple[str, ...]  # the columns that were a pandas index
+
+
+class ParquetFormat:
+    @staticmethod
+    def inspect(file: File) -> Footer:
+        with _opened(file) as parquet:
+            schema, metadata = parquet.schema_arrow, parquet.metadata
+        rows = tuple(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+        index = [
+            name for name in (schema.pandas_metadata or {}).get("index_columns", []) if name in schema.names
+        ]
+        names = tuple("" if _UNNAMED_INDEX.fullmatch(name) else name for name in schema.names)
+        return Footer(file, names, tuple(map(_plain, schema.types)), rows, tuple(index))
+
+    def plan(
+        self, footers: Sequence[Footer], columns: Sequence[Column], mapper: Mapper
+    ) -> tuple[list[Any], list[tuple[File, list[int], list[str]]]]:
+        """The type of each column, and the partitions, each with its file's names for the columns."""
+        types = [pa.null()] * len(columns)
+        in_folders: dict[int, cells.Census] = {}
+        parts = []
+        for footer in footers:
+            file, names = footer.file, footer.file.with_keys(footer.names)
+            positions = find_columns(columns, names, file.path)
+            for index, position in enumerate(positions):
+                if position < len(footer.types):
+                    types[index] = _unite(types[index], footer.types[position], columns[index], file)
+                else:
+                    census = cells.take_census(file.key_column(names[position], 1), file.path)
+                    in_folders.setdefault(index, cells.Census()).add(census)
+            parts += [(file, groups, [names[p] for p in positions]) for groups in _runs_of_groups(footer)]
+        for index, census in in_folders.items():
+            types[index] = cells.choose_type(columns[index], census)
+        return [pa.float64() if kind == pa.null() else kind for kind in types], parts
+
+    @staticmethod
+    def read(
+        part: tuple[File, list[int], list[str]], columns: Sequence[Column], types: Sequence[Any]
+    ) -> pd.DataFrame:
+        file, groups, names = part
+        with _opened(file) as parquet:
+            stored = set(names) & set(parquet.schema_arrow.names)
+            table = parquet.read_row_groups(groups, sorted(stored), use_threads=False)
+        arrays = [
+            table[name].cast(kind, safe=False)
+            if name in stored
+            else cells.convert(file.key_column(name, table.num_rows), column, kind, ".")
+            for name, column, kind in zip(names, columns, types, strict=True)
+        ]
+        return as_frame(columns, arrays)
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    with file.open() as stream:
+        try:
+            yield pq.ParquetFile(stream)
+        except pa.ArrowException as error:
+            raise InputError(f"{file.path} is not a whole Parquet file ({error}). Write it again.") from error
+
+
+def _plain(kind: Any) -> Any:
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
+
+
+def _unite(earlier: Any, kind: Any, column: Column, file: File) -> Any:
+    if column.kind is Kind.CATEGORY:
+        return pa.string()
+    try:
+        schemas = [pa.schema({"": earlier}), pa.schema({"": kind})]
+        return (
+            earlier if earlier == kind else pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        )
+    except pa.ArrowException:
+        raise InputError(
+            f"{file.path} has {kind} in column {column.name!r}, where the files before it have {earlier}. "
+            "Write the column with one type."
+        ) from None
+
+
+def _runs_of_groups(footer: Footer) -> list[list[int]]:
+    runs: list[list[int]] = [[]]
+    size = 0
+    for group, rows in enumerate(footer.group_rows):
+        if size and size + rows * len(footer.names) > PARTITION_CELLS:
+            runs.append([])
+            size = 0
+        runs[-1].append(group)
+        size += rows * len(footer.names)
+    return runs

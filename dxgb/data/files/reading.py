@@ -1,0 +1,75 @@
+"""A table in Parquet or CSV files, as a lazy Dask frame whose partitions depend on the files alone."""
+
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pyarrow as pa
+from dask.dataframe.utils import clear_known_categories
+
+from dxgb.data.files.columns import Column, Mapper, as_frame, find_column, find_columns
+from dxgb.data.files.csv_reading import CsvFormat
+from dxgb.data.files.locations import find_files
+from dxgb.data.files.parquet_reading import ParquetFormat
+from dxgb.errors import InputError, listing
+
+
+class Table:
+    """The files at a path, folder, glob or URL. Opening it reads only the first file's header."""
+
+    def __init__(self, location: str, decimal: str | None = None) -> None:
+        self.files = find_files(location)
+        first = self.files[0]
+        self._format: Any = ParquetFormat() if first.is_parquet() else CsvFormat(decimal)
+        self._first = self._format.inspect(first)
+        self._names = first.with_keys(self._first.names)
+
+    def find(self, name: str) -> str:
+        """The table's own spelling of a column's name."""
+        return self._names[find_column(name, self._names, self.files[0].path)]
+
+    def check(self, columns: Sequence[Column]) -> None:
+        find_columns(columns, self._names, self.files[0].path)
+
+    def others(self, names: Sequence[str]) -> list[str]:
+        """The columns apart from `names`, from an index, and from those with no name."""
+        return _others(self._first, [self.find(name) for name in names])
+
+    def read(
+        self, columns: Sequence[Column], mapper: Mapper = map, ignored: Sequence[str] | None = None
+    ) -> dd.DataFrame:
+        """`mapper` runs the tasks that look through the files. With `ignored`, they may have nothing else."""
+        headers = [self._first, *mapper(self._format.inspect, self.files[1:])]
+        for header in headers:
+            names = header.file.with_keys(header.names)
+            used = [names[index] for index in find_columns(columns, names, header.file.path)]
+            if ignored is not None and (extra := _others(header, [*used, *ignored])):
+                raise InputError(
+                    f"{header.file.path} has columns that {self.files[0].path} lacks: {listing(extra)}. "
+                    "Give every file the same columns, or leave these out with --ignore."
+                )
+        types, parts = self._format.plan(headers, columns, mapper)
+        meta = clear_known_categories(as_frame(columns, [pa.array([], kind) for kind in types]))
+        read = partial(self._format.read, columns=columns, types=types)
+        with dask.config.set({"dataframe.convert-string": False}):
+            frame: dd.DataFrame = dd.from_map(
+                _read_part,
+                parts,
+                args=[read],
+                meta=meta,
+                enforce_metadata=False,
+                label=f"read-{uuid.uuid4().hex}",
+            )
+        return frame
+
+
+def _read_part(part: Any, read: Any) -> Any:
+    return read(part)
+
+
+def _others(header: Any, names: Sequence[str]) -> list[str]:
+    skipped = {"", *header.index, *names}
+    return [name for name in header.file.with_keys(header.names) if name not in skipped]
