@@ -1,0 +1,49 @@
+"""The client's end of the conversation with the master."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from distributed import rpc
+
+from dxgb.config import timeout
+from dxgb.errors import ClusterError
+from dxgb.yarn.application import Application
+from dxgb.yarn.outbox import STREAMS
+
+
+class Follower:
+    """Hands what the application prints to `show`, with the name of its stream."""
+
+    def __init__(self, application: Application, address: str, show: Callable[[str, bytes], None]) -> None:
+        arguments = application.security.get_connection_args("client")
+        self.scheduler = rpc(address, connection_args=arguments, timeout=timeout("connect"))
+        self._application = application
+        self._show = show
+        self._offsets = dict.fromkeys(STREAMS, 0)
+
+    async def follow(self, n_workers: int | None = None) -> dict[str, Any]:
+        """Catch up with the output, and return the master's state."""
+        while True:
+            state: dict[str, Any] = await self.ask("dxgb_follow", offsets=self._offsets, n_workers=n_workers)
+            for stream, text in state["printed"].items():
+                self._offsets[stream] += len(text)
+                self._show(stream, text)
+            if state["ending"] is None or not any(state["printed"].values()):
+                return state
+
+    async def ask(self, question: str, **arguments: Any) -> Any:
+        """Ride out a broken connection, unless the application has ended: then raise the cause."""
+        deadline = time.monotonic() + timeout("workers")
+        while True:
+            try:
+                answer = getattr(self.scheduler, question)(**arguments)
+                return await asyncio.wait_for(answer, timeout("silence"))
+            except OSError as error:
+                await asyncio.to_thread(self._application.raise_if_ended, within=5)
+                if time.monotonic() > deadline:
+                    raise ClusterError(
+                        f"{self._application.id} is running, but its scheduler at {self.scheduler.address} "
+                        "does not answer. Check that this machine can reach the cluster's nodes."
+                    ) from error

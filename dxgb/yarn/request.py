@@ -1,0 +1,66 @@
+"""What a user asks YARN for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dask.utils import parse_bytes
+
+from dxgb.errors import InputError
+
+ARCHIVES = (".tar.gz", ".tgz", ".zip")  # the kinds that skein has YARN unpack
+_SMALLEST_MIB = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The driver's container holds skein's application master, the Dask scheduler and the job."""
+
+    environment: str
+    n_workers: int = 0
+    worker_vcores: int = 1
+    worker_memory: str | int = "2GiB"
+    driver_vcores: int = 1
+    driver_memory: str | int = "2GiB"
+    name: str = "dxgb"
+    queue: str = "default"
+    node_label: str = ""
+    tags: Sequence[str] = ()
+    files: Sequence[str | Path] = ()  # copied into each container's working folder
+    env: Mapping[str, str] = field(default_factory=dict)
+    file_systems: Sequence[str] = ()  # besides the default one, for Kerberos tokens
+    dashboard_address: str | None = None
+
+    def __post_init__(self) -> None:
+        check_count("n_workers", self.n_workers, least=0)
+        check_count("worker_vcores", self.worker_vcores, least=1)
+        check_count("driver_vcores", self.driver_vcores, least=1)
+        for name in ("tags", "files", "file_systems"):
+            if isinstance(value := getattr(self, name), str):
+                raise InputError(f"{name} is the text {value!r}. Pass a list.")
+        for name in self.env:
+            if not (name.isidentifier() and name.isascii()):
+                raise InputError(f"{name!r} cannot name an environment variable. Use letters, digits and _.")
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise InputError(f"{name} is {value!r}. It must be a whole number, {least} or more.")
+
+
+def mebibytes(memory: str | int) -> int:
+    """A number without a unit counts bytes, as in Dask."""
+    try:
+        size = -(-parse_bytes(memory) // 2**20)
+    except ValueError:
+        size = 0
+    if size < _SMALLEST_MIB:
+        raise InputError(
+            f"A container cannot run in {memory!r} of memory. "
+            f"Give a size with its unit, such as 2GiB, and at least {_SMALLEST_MIB}MiB."
+        )
+    return size
+
+
+def is_url(path: str | Path) -> bool:
+    return "://" in str(path)

@@ -1,0 +1,133 @@
+"""From a request to skein's application spec."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from shlex import quote
+from urllib.parse import urlsplit
+
+import dask
+import skein
+import yaml
+
+from dxgb.errors import InputError
+from dxgb.yarn.plan import PLAN_FILE, WORKER_SERVICE, Plan
+from dxgb.yarn.request import ARCHIVES, Request, is_url, mebibytes
+
+# skein takes CLASSPATH away, and libhdfs needs it.
+_PRELUDE = """\
+set -e
+container=$PWD
+mkdir -p work tmp
+export TMPDIR=$container/tmp PYTHONUNBUFFERED=1 PYTHONHASHSEED=6640 MALLOC_TRIM_THRESHOLD_=65536
+if hadoop=$(PATH=${HADOOP_HOME:-$HADOOP_COMMON_HOME}/bin:$PATH command -v hadoop); then
+    export CLASSPATH=$("$hadoop" classpath --glob)
+fi"""
+_FIND_PYTHON = """\
+if [ ! -x "$python" ]; then
+    echo "This node has no Python at $(readlink -m "$python"), where the environment expects it." >&2
+    exit 1
+fi
+export PATH=${python%/*}:$PATH"""
+
+
+def build_spec(
+    request: Request, job: Sequence[str] | None = None, *, attached: bool = True
+) -> skein.ApplicationSpec:
+    """Values go into the scripts, quoted. In skein's `env` they would meet a shell unquoted."""
+    python, files = _environment(request.environment)
+    setup = [_PRELUDE, f"python={python}", _FIND_PYTHON]
+    # Neutral names keep users' files apart from skein's and YARN's.
+    for number, (name, source) in enumerate(_by_name(request.files).items()):
+        files[f"file-{number}"] = _file(source, "FILE")
+        setup.append(f"install -m 700 file-{number} {quote(f'work/{name}')}")
+    plan = Plan(
+        n_workers=request.n_workers,
+        job=None if job is None else list(job),
+        attached=attached,
+        settings=dask.config.get("dxgb"),
+        dashboard_address=request.dashboard_address,
+    )
+    write_plan = f"printf %s {quote(plan.to_json())} > {PLAN_FILE}"
+    master = skein.Master(
+        resources=skein.Resources(mebibytes(request.driver_memory), request.driver_vcores),
+        script=_script([*setup, write_plan], "master", request.driver_vcores, request.env),
+        files=files,
+    )
+    # The master asks for workers and replaces them, because it can tell why one ended.
+    worker = skein.Service(
+        resources=skein.Resources(mebibytes(request.worker_memory), request.worker_vcores),
+        script=_script(setup, "worker", request.worker_vcores, request.env),
+        files=files,
+        instances=request.n_workers,
+        allow_failures=True,
+    )
+    return skein.ApplicationSpec(
+        master=master,
+        services={WORKER_SERVICE: worker},
+        name=request.name,
+        queue=request.queue,
+        node_label=request.node_label,
+        tags=request.tags,
+        file_systems=sorted({*request.file_systems, *_name_nodes(job or ())}),
+        acls=skein.ACLs(enable=True),
+    )
+
+
+def to_yaml(spec: skein.ApplicationSpec) -> str:
+    """As skein reads it, but with scripts laid out as scripts."""
+
+    class Dumper(yaml.SafeDumper):  # type: ignore[misc]
+        def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.Node:
+            return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+    return str(yaml.dump(spec.to_dict(), Dumper=Dumper, sort_keys=False, allow_unicode=True))
+
+
+def _script(setup: Sequence[str], module: str, vcores: int, env: Mapping[str, str]) -> str:
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(vcores))
+    exports = [f"export {name}={quote(str(value))}" for name, value in {**threads, **env}.items()]
+    start = f'"$python" -m dxgb.yarn.{module}'
+    # The variables come last, so that none of them can change what the lines before them do.
+    return "\n".join([*setup, "cd work", f"set -- {start}", *exports, 'exec "$@"', ""])
+
+
+def _environment(environment: str) -> tuple[str, dict[str, skein.File]]:
+    """The interpreter as a shell word, and the files that hold it."""
+    scheme, _, path = environment.partition("://")
+    if scheme in ("python", "venv"):
+        if not path.startswith("/"):
+            raise InputError(
+                f"The environment {environment!r} needs an absolute path, as in {scheme}:///opt/{path}."
+            )
+        return quote(path if scheme == "python" else f"{path.rstrip('/')}/bin/python"), {}
+    if not environment.endswith(ARCHIVES):
+        raise InputError(
+            f"The environment {environment!r} is not an archive ({', '.join(ARCHIVES)}). Pack one with "
+            "deploy/pack-environment, or name one that the nodes have with python://PATH or venv://PATH."
+        )
+    return "$container/environment/bin/python", {"environment": _file(environment, "ARCHIVE")}
+
+
+def _file(source: str | Path, kind: str) -> skein.File:
+    source = str(source).removeprefix("file://")
+    if is_url(source):
+        return skein.File(source, type=kind)
+    path = Path(source).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"{path} is not a file, so it cannot be sent to the cluster. Check the path.")
+    return skein.File(f"file://{path}", type=kind)
+
+
+def _by_name(files: Sequence[str | Path]) -> dict[str, str | Path]:
+    named: dict[str, str | Path] = {}
+    for source in files:
+        other = named.setdefault(PurePosixPath(source).name, source)
+        if Path(other).absolute() != Path(source).absolute():
+            raise InputError(f"{other} and {source} would have the same name in a container. Rename one.")
+    return named
+
+
+def _name_nodes(arguments: Sequence[str]) -> set[str]:
+    """The HDFS clusters that a job names. Under Kerberos it needs a token for each."""
+    urls = [urlsplit(word[word.index("hdfs://") :]) for word in arguments if "=hdfs://" in f"={word}"]
+    return {f"hdfs://{url.netloc}" for url in urls if url.netloc}

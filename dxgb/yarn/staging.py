@@ -1,0 +1,60 @@
+"""Where a job's paths lead once it runs in a container. Each method gives the path to use there."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dxgb.errors import InputError
+from dxgb.yarn.request import is_url
+
+_REMEDY = "Give a URL, such as hdfs:///models/out, or file:///shared/out for a folder that every node mounts"
+
+
+@dataclass
+class Staging:
+    attached: bool
+    files: list[str] = field(default_factory=list)  # to ship
+    returns: dict[str, Path] = field(default_factory=dict)  # from folders in the container to local ones
+
+    def script(self, path: str) -> str:
+        """What a script writes in its working folder comes back to ours, as if it had run here."""
+        self.files.append(path)
+        self.returns["."] = Path.cwd()
+        return Path(path).name
+
+    def read_in_place(self, path: str) -> str:
+        return path if is_url(path) else str(_absolute(path))
+
+    def shipped(self, path: str) -> str:
+        if is_url(path):
+            return path
+        self.files.append(path)
+        return f"./{Path(path).name}"
+
+    def returned(self, path: str) -> str:
+        """For a file that the driver writes at the end."""
+        if is_url(path):
+            return self.written_in_place(path)
+        if not self.attached:
+            raise InputError(
+                f"{path} would vanish with its container, as nobody fetches it after --detach. {_REMEDY}."
+            )
+        target = _absolute(path)
+        existing = next(folder for folder in target.parents if folder.exists())
+        if target.is_dir() or not (existing.is_dir() and os.access(existing, os.W_OK)):
+            raise InputError(f"{target} cannot be written as a file here. Choose another path.")
+        folder = f"output-{len(self.returns) + 1}"
+        self.returns[folder] = target.parent
+        return f"{folder}/{target.name}"
+
+    def written_in_place(self, path: str) -> str:
+        """For what workers write, and for what must outlast a failure."""
+        if not is_url(path) or path.startswith("memory://"):
+            raise InputError(f"{path} would vanish with its container. {_REMEDY}.")
+        if path.startswith("file://") and not path.startswith("file:///"):
+            raise InputError(f"{path} is relative, so it would vanish with its container. {_REMEDY}.")
+        return path
+
+
+def _absolute(path: str) -> Path:
+    return Path(path).expanduser().absolute()
