@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dxgb.data.files.csv_layout import Layout, not_utf8
+from dxgb.data.files.locations import File
 from dxgb.errors import InputError
 
 PIECE_BYTES = 32 * 2**20
 MAX_UNPACKED_BYTES = 2**30
-_MAX_FIELD_BYTES = 2**22
+_MAX_ROW_BYTES = 2**21  # also the size of the blocks that Arrow parses, which is faster for small ones
 _MAX_EXTENSIONS = 32
 _LINE_END = re.compile(rb"[\r\n]")
 _REST_OF_QUOTED_FIELD = re.compile(rb'(?:[^"]++|"")*+"')
@@ -53,10 +54,17 @@ def parse(piece: Piece) -> tuple[Piece, Any]:
                 )
             if (table := _parse(text, piece.layout)) is not None:
                 return piece, _without_empty_rows(table)
-            if not (rest := _REST_OF_QUOTED_FIELD.match(stream.read(_MAX_FIELD_BYTES))):
+            if not (rest := _REST_OF_QUOTED_FIELD.match(stream.read(_MAX_ROW_BYTES))):
                 break
         piece = replace(piece, stop=end + rest.end())
-    raise InputError(f'{file.path} has a quote that is never closed. Write a quote within a field as "".')
+    raise _unending_row(file)
+
+
+def _unending_row(file: File) -> InputError:
+    return InputError(
+        f"{file.path} has a quote that is never closed, or a row of over 2 MiB. "
+        'Write a quote within a quoted field as "".'
+    )
 
 
 def _rest_of_line(stream: IO[bytes]) -> bytes:
@@ -88,19 +96,22 @@ def _parse(text: bytes, layout: Layout) -> Any:
             odd_rows.append(row)
         return "skip"
 
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-        pyarrow.csv.ParseOptions(
-            delimiter=layout.separator, invalid_row_handler=note, newlines_in_values=True
-        ),
-        pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-        ),
-    )
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_MAX_ROW_BYTES),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator, invalid_row_handler=note, newlines_in_values=True
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        raise _unending_row(layout.file) from error
     if not odd_rows or odd_rows[-1].text != last_row:
         return None
     if len(odd_rows) > 1:

@@ -106,7 +106,7 @@ def _refuse_totals(table: Any, file: File) -> None:
 def _select(table: Any, layout: Layout, columns: Sequence[Column]) -> list[Any]:
     names = layout.file.with_keys(layout.names)
     return [
-        table.column(index).combine_chunks()
+        table.column(index)
         if index < table.num_columns
         else layout.file.key_column(names[index], table.num_rows)
         for index in find_columns(columns, names, layout.file.path)
