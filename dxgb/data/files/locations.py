@@ -4,7 +4,7 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import IO, Any
 from urllib.parse import unquote
@@ -22,7 +22,7 @@ _HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
 
 @dataclass(frozen=True)
 class File:
-    system: Any  # an fsspec file system
+    system: Any = field(compare=False)  # an fsspec file system, which a copy does not equal
     path: str
     size: int = 0
     keys: tuple[tuple[str, str | None], ...] = ()  # the columns that its key=value folders give

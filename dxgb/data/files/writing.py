@@ -30,7 +30,7 @@ class Output:
     def __init__(self, location: str, inputs: Iterable[File] = ()) -> None:
         self._file = locate(location)
         self._target = _real(self._file)
-        if any(_real(file) == self._target for file in inputs):
+        if _url(self._target) in (_url(_real(file)) for file in inputs):
             raise InputError(f"{self._file.path} is an input too, and would be lost. Choose another output.")
         if location.endswith("/") or self._file.system.isdir(self._target.path):
             raise InputError(f"{self._file.path} is a folder. Name the file to write.")
@@ -98,6 +98,10 @@ class Output:
 def _real(file: File) -> File:
     is_local = isinstance(file.system, LocalFileSystem)
     return File(file.system, str(Path(file.path).resolve()) if is_local else file.path)
+
+
+def _url(file: File) -> str:
+    return str(file.system.unstrip_protocol(file.path))
 
 
 def _as_csv(table: Any, separator: str, header: bool) -> bytes:

@@ -1,0 +1,41 @@
+"""The `dxgb` command."""
+
+from typing import Any
+
+import click
+
+from dxgb import __version__
+from dxgb.commands.clean import clean
+from dxgb.commands.predict import predict
+from dxgb.commands.train import train
+from dxgb.commands.yarn import yarn
+from dxgb.errors import DxgbError
+
+_INTERRUPTED = 130
+
+
+class _Terse(click.Group):
+    """Ends on one line for a known error, and on none for Ctrl-C."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+            raise
+        except click.UsageError as error:
+            error.ctx = None  # With a context, Click prints the usage too.
+            raise
+        except (DxgbError, OSError) as error:
+            raise click.ClickException(" ".join(str(error).splitlines())) from error
+
+
+@click.group(cls=_Terse, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="dxgb")
+def main() -> None:
+    """Train XGBoost on a Dask cluster."""
+
+
+for command in (train, predict, clean, yarn):
+    main.add_command(command)

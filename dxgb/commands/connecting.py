@@ -1,0 +1,66 @@
+"""Which cluster a command runs on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from dxgb.errors import ClusterError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def cluster_options(command: Command) -> Command:
+    """Adds `scheduler` and `workers`, the arguments of `connect`."""
+    workers = click.option(
+        "--workers",
+        type=click.IntRange(min=1),
+        metavar="N",
+        callback=_only_one,
+        help="Start N worker processes on this machine.",
+    )
+    scheduler = click.option(
+        "--scheduler", metavar="ADDRESS", callback=_only_one, help="Run on the Dask cluster at this address."
+    )
+    return scheduler(workers(command))
+
+
+def _only_one(context: click.Context, _: click.Parameter, value: object) -> object:
+    if value is not None and any(
+        isinstance(context.params.get(n), str | int) for n in ("scheduler", "workers")
+    ):
+        raise click.UsageError("--scheduler names a cluster and --workers starts one. Give one of them.")
+    return value
+
+
+@contextmanager
+def connect(scheduler: str | None, workers: int | None) -> Iterator["Client"]:
+    """With neither argument: Dask's current client, else its configured scheduler, else an embedded one."""
+    with _client(scheduler, workers) as client:
+        yield client
+
+
+def _client(scheduler: str | None, workers: int | None) -> AbstractContextManager["Client"]:
+    import dask
+    from distributed import Client
+
+    from dxgb.cluster.connection import current_client, embedded_client
+    from dxgb.config import timeout
+
+    if scheduler is None and workers is None:
+        if (current := current_client()) is not None:
+            return nullcontext(current)
+        scheduler = dask.config.get("scheduler-address", None)
+    if scheduler is None:
+        return embedded_client(workers)
+    try:
+        return Client(scheduler, timeout=timeout("connect"))
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"There is no Dask scheduler at {scheduler} ({error}). Check the address, or start a cluster "
+            "on this machine with --workers."
+        ) from error

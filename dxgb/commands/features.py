@@ -1,0 +1,33 @@
+"""Reading a table's columns as a model knows them."""
+
+from collections.abc import Sequence
+
+import xgboost
+
+from dxgb.boosting.dictionary import schema_of
+from dxgb.data.files.columns import Column, Kind
+from dxgb.data.files.reading import Table
+from dxgb.errors import InputError, listing
+
+DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
+
+
+def model_features(booster: xgboost.Booster, table: Table, not_features: Sequence[str]) -> list[Column]:
+    """By name, or for a model without names, the columns apart from `not_features` in their order."""
+    schema = schema_of(booster)
+    names = schema.names or table.others(not_features)
+    if len(names) != schema.width:
+        raise InputError(
+            f"The model has {schema.width} features without names, and the data has {len(names)} columns "
+            f"({listing(names)}). Name those that are not features with --ignore."
+        )
+    columns = []
+    for index, name in enumerate(names):
+        known = schema.categories.get(index)
+        if known is None:
+            columns.append(Column(name, Kind.NUMBER))
+        elif known.dtype == object:
+            columns.append(Column(name, Kind.CATEGORY, tuple(known)))
+        else:
+            columns.append(Column(name, Kind.CODE))
+    return columns

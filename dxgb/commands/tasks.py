@@ -1,0 +1,68 @@
+"""A command's own tasks on the cluster: those that look through files, and those that make its output."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from operator import call
+from typing import Any
+
+from dask.optimization import cull
+from dask.task_spec import TaskRef
+from distributed import Client, Future, wait
+
+from dxgb.config import timeout
+from dxgb.data.graphs import Graph
+from dxgb.errors import ClusterError
+
+_POLL_SECONDS = 1
+
+
+def map_on(client: Client, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Like `map`, for small results."""
+    futures = client.map(function, items, pure=False)
+    _wait(client, futures)
+    return list(client.gather(futures))
+
+
+def partitions_in_order(client: Client, function: Callable[..., Any], *collections: Any) -> Iterator[Any]:
+    """`function` of the collections' partitions, with no more under way than keep the cluster busy."""
+    graph = Graph()
+    # Unoptimised, a frame and what is computed from it share their tasks.
+    parts = [_partitions(collection) for collection in collections]
+    for delayed in parts:
+        graph.tasks.update(delayed[0].__dask_graph__())
+    keys = [
+        graph.add(call, function, *(TaskRef(part.key) for part in row)).key
+        for row in zip(*parts, strict=True)
+    ]
+    waiting = (client.get(cull(graph.tasks, key)[0], key, sync=False) for key in keys)
+    running: deque[Future[Any]] = deque()
+    while True:
+        room = 2 * max(1, sum(client.nthreads().values())) - len(running)
+        running.extend(islice(waiting, max(0, room)))
+        if not running:
+            return
+        _wait(client, [running[0]])
+        yield running.popleft().result()
+
+
+def _partitions(collection: Any) -> list[Any]:
+    delayed = collection.to_delayed(optimize_graph=False)
+    return delayed if isinstance(delayed, list) else list(delayed.flat)
+
+
+def _wait(client: Client, futures: Sequence[Future[Any]]) -> None:
+    patience = timeout("workers")
+    deadline = time.monotonic() + patience
+    while pending := [future for future in futures if not future.done()]:
+        try:
+            wait(pending, timeout=min(_POLL_SECONDS, patience))
+        except TimeoutError:
+            if client.nthreads():
+                deadline = time.monotonic() + patience
+            elif time.monotonic() > deadline:
+                raise ClusterError(
+                    f"The cluster has had no workers for {patience:g} s. Start some, or raise "
+                    "dxgb.timeouts.workers."
+                ) from None
