@@ -30,3 +30,11 @@ def listing(values: Iterable[object], most: int = 5) -> str:
     shown = [repr(value) if isinstance(value, str) else str(value) for value in values]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+class AttemptError(ClusterError):
+    """An attempt failed in a way that another may not. It reaches users only as a `RecoveryError`'s cause."""
+
+    def __init__(self, cause: str, workers: Iterable[str] = ()) -> None:
+        super().__init__(cause)
+        self.workers = tuple(workers)

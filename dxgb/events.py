@@ -4,7 +4,7 @@ Rounds count the rounds that this run adds, from 0. Times are the client's `time
 """
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -143,6 +143,7 @@ class RunEnded(Event):
 
     model: "xgboost.Booster | None"
     error: BaseException | None
+    stages: Sequence[Mapping[str, int]] = ()  # the model's, as `attributes.stages` gives them
 
 
 Listener = Callable[[Event], None]

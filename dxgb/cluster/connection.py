@@ -13,6 +13,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client, get_worker, worker_client
 
 from dxgb.errors import InputError
+from dxgb.report.recording import before_closing
 
 Job = Callable[[Client], Coroutine[Any, Any, Any]]
 _WIND_DOWN_SECONDS = 30
@@ -46,7 +47,10 @@ def embedded_client(n_workers: int | None = None) -> Iterator[Client]:
         ) as cluster,
         Client(cluster) as client,
     ):
-        yield client
+        try:
+            yield client
+        finally:
+            before_closing(client)
 
 
 @contextmanager
@@ -61,7 +65,10 @@ def _main_hidden_from_children() -> Iterator[None]:
 
 
 def run(client: Client | None, job: Job, n_workers: int | None = None) -> Any:
-    """Run `job(client)` on the client's event loop. For an asynchronous client, return an awaitable."""
+    """Run `job(client)` on the client's event loop. For an asynchronous client, return an awaitable.
+
+    `job` is called in the caller's thread; only the coroutine that it returns runs on the loop.
+    """
     found = current_client(client)
     if found is not None and found.asynchronous:
         return job(found)
@@ -86,12 +93,13 @@ def _wait_for(client: Client, job: Job) -> Any:
 
     async def run_job() -> Any:
         try:
-            return await job(client)
+            return await work
         finally:
             ended.set()
 
     if client.loop is None or client.status != "running":
         raise InputError(f"The Dask client is {client.status}. Pass one that is running.")
+    work = job(client)
     result = asyncio.run_coroutine_threadsafe(run_job(), client.loop.asyncio_loop)
     try:
         return result.result()

@@ -1,0 +1,146 @@
+"""Settling one schema, one dictionary, one set of bin edges and one recipe from the data's summaries."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from dxgb.boosting import attributes, labels, recipe
+from dxgb.boosting.document import Document
+from dxgb.boosting.job import Job, flatten
+from dxgb.boosting.old_model import OldModel
+from dxgb.boosting.request import Request
+from dxgb.data import bins
+from dxgb.data.schema import Values, extend, match_columns
+from dxgb.data.summary import Summary, check_trainable
+from dxgb.errors import InputError
+
+_NO_PART_OF_IDENTITY = ("nthread", "verbosity")
+
+
+@dataclass(frozen=True)
+class Agreement:
+    job: Job
+    edges: Values
+    old: Document | None
+    old_bytes: bytes | None
+    old_tag: str  # under which the ranks may hold the old model's margins
+    encoding: str  # a digest of the schema and the classes
+    identity: str  # a digest of all that decides the model
+
+
+def agree(
+    request: Request, old: OldModel | None, train: Summary, validation: Mapping[str, Summary]
+) -> Agreement:
+    contents, custom = train.contents, request.hooks.objective is not None
+    check_trainable(contents)
+    schema = full_schema = contents.schema.settled() if old is None else old.extended_schema(contents.schema)
+    for name, summary in validation.items():
+        if not summary.rows:
+            raise InputError(f'The validation set "{name}" has no rows. Check its filters, or leave it out.')
+        match_columns(schema, summary.contents.schema, f'The validation set "{name}"')
+        full_schema = extend(full_schema, summary.contents.schema)
+    others = [summary.contents for summary in validation.values()]
+    classes = labels.agree_on_classes(request.train.classes, contents, others, old)
+    chosen = recipe.decide(
+        recipe.inherit(request.params, old), train, classes is not None and len(classes), old, custom
+    )
+    for what, summary in [
+        ("training data", train),
+        *((f'validation set "{n}"', s) for n, s in validation.items()),
+    ]:
+        labels.check_labels(summary, chosen, classes, custom, what)
+    flatten(chosen.params, schema)  # refuses a constraint on a column that is not there
+    sources = match_columns(schema, contents.schema, "The data")
+    document, old_bytes = (None, None) if old is None else old.for_ranks(schema, chosen.native)
+    job = Job(
+        recipe=chosen,
+        rounds=request.rounds,
+        schema=schema,
+        full_schema=full_schema,
+        classes=classes,
+        feature_weights=_feature_weights(request.train.feature_weights, sources),
+        old_rounds=old.rounds if old else 0,
+        old_attributes=_attributes(old, classes, request.train.reading.missing),
+        rows=train.rows,
+        validation_rows={name: summary.rows for name, summary in validation.items()},
+        early_stopping_rounds=request.early_stopping_rounds,
+        maximize=request.maximize,
+        hooks=cloudpickle.dumps(request.hooks),
+    )
+    encoding = _digest([schema.to_json(), None if classes is None else classes.tolist()])
+    kept = request.train.kept
+    if kept.get("edges", [None])[0] != (key := (contents, encoding, chosen.max_bin)):
+        kept["edges"] = key, bins.edge_table(contents.sketch, chosen.max_bin, schema, sources)
+    old_tag = "" if old is None else kept.get("tags", {}).get(old.digest, old.digest)
+    data = [train.digest, encoding, {name: summary.digest for name, summary in validation.items()}]
+    identity = _identity(request, job, [*data, old and old.identity])
+    return Agreement(job, kept["edges"][1], document, old_bytes, old_tag, encoding, identity)
+
+
+def _attributes(old: OldModel | None, classes: Any, missing: float | None) -> dict[str, str]:
+    """An old best round is left out: XGBoost's estimators would ignore the new trees for it."""
+    notes = dict(old.document.learner["attributes"]) if old else {}
+    for stale in ("best_iteration", "best_score", attributes.MISSING):
+        notes.pop(stale, None)
+    if classes is not None:
+        notes[attributes.CLASSES] = json.dumps(classes.tolist(), default=str)
+    if missing is not None and not np.isnan(missing):
+        notes[attributes.MISSING] = json.dumps(float(missing))
+    return notes
+
+
+def _feature_weights(weights: Any, sources: Any) -> Any:
+    if weights is not None and weights.shape != (len(sources),):
+        raise InputError(
+            f"feature_weights has {weights.size} entries for {len(sources)} columns. Give one each."
+        )
+    return None if weights is None else weights[list(sources)]
+
+
+def _identity(request: Request, job: Job, inputs: list[Any]) -> str:
+    if request.checkpoint is None:
+        return ""
+    params = {name: value for name, value in request.params.items() if name not in _NO_PART_OF_IDENTITY}
+    weights = None if job.feature_weights is None else job.feature_weights.tolist()
+    code = [_fingerprint(hook) for hook in (request.hooks.objective, request.hooks.metric)]
+    return _digest(
+        [inputs, sorted(params.items()), job.rounds, job.early_stopping_rounds, job.maximize, weights, code]
+    )
+
+
+def _fingerprint(thing: Callable[..., Any] | Any, depth: int = 4) -> Any:
+    """What a function does, as far as that reads the same in another process: its code and plain values."""
+    if thing is None or isinstance(thing, bool | int | float | str | bytes | np.generic):
+        return repr(thing)
+    if isinstance(thing, np.ndarray):
+        return hashlib.sha256(thing.tobytes()).hexdigest()
+    parts: list[Any] = []
+    if isinstance(thing, tuple | list | dict):
+        parts = list(thing.items() if isinstance(thing, dict) else thing)
+    elif code := getattr(thing, "__code__", None):
+        cells = [cell.cell_contents for cell in thing.__closure__ or ()]
+        used = [thing.__globals__.get(name) for name in code.co_names]
+        parts = [
+            code.co_code,
+            code.co_consts,
+            code.co_names,
+            thing.__defaults__,
+            thing.__kwdefaults__,
+            cells,
+            used,
+        ]
+        parts.append(getattr(thing, "__self__", None))
+    elif callable(thing) and not isinstance(thing, type):  # a partial, or an object that can be called
+        parts = [getattr(thing, name, None) for name in ("func", "args", "keywords", "__dict__")]
+        parts.append(type(thing).__call__ if hasattr(type(thing).__call__, "__code__") else None)
+    name = getattr(thing, "__qualname__", type(thing).__qualname__)
+    return [name, [_fingerprint(part, depth - 1) for part in parts] if depth else None]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()

@@ -1,0 +1,87 @@
+"""Showing XGBoost's callbacks what they would see in `xgboost.train`, and early stopping."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import xgboost
+
+from dxgb.boosting.job import History, add_scores
+from dxgb.events import Scores
+
+
+class ModelView(xgboost.Booster):
+    """The whole model, put together only when a callback needs its trees.
+
+    Parameters that a callback sets go to the booster that is growing, and attributes to `notes`.
+    """
+
+    def __init__(
+        self,
+        growing: xgboost.Booster | None,
+        assemble: Callable[["ModelView"], xgboost.Booster] | None,
+        rounds: int,
+        notes: Mapping[str, str],
+    ) -> None:
+        self.rounds = rounds
+        self.notes = dict(notes)
+        self._growing, self._assemble = growing, assemble
+        self._changes: list[tuple[Any, Any]] = []
+        self._cached: tuple[Any, xgboost.Booster] | None = None
+
+    def whole(self) -> xgboost.Booster:
+        state = (self.rounds, dict(self.notes), len(self._changes))
+        if self._assemble is None:
+            raise TypeError("This view of a model has no trees.")
+        if self._cached is None or self._cached[0] != state:
+            self._cached = state, self._assemble(self)
+            for change in self._changes:
+                self._cached[1].set_param(*change)
+        return self._cached[1]
+
+    @property
+    def handle(self) -> Any:  # type: ignore[override]
+        return self.whole().handle
+
+    def num_boosted_rounds(self) -> int:
+        return self.rounds
+
+    def set_param(self, params: Any, value: Any = None) -> None:
+        self._changes.append((params, value))
+        if self._growing is not None:
+            self._growing.set_param(params, value)
+
+    def set_attr(self, **attributes: Any) -> None:
+        for name, value in attributes.items():
+            self.notes.pop(name, None)
+            self.notes |= {} if value is None else {name: str(value)}
+
+    def attr(self, key: str) -> str | None:
+        return self.notes.get(key)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.whole().__getstate__()
+
+    def __reduce_ex__(self, _: Any) -> tuple[Any, ...]:
+        return copy.copy, (self.whole(),)
+
+    def __del__(self) -> None:
+        """The handle is the assembled model's to free."""
+
+
+class Stopping:
+    """XGBoost's early stopping. It depends on the scores alone, so it can be replayed after a recovery."""
+
+    def __init__(self, patience: int | None, maximize: bool | None, old_rounds: int) -> None:
+        self.history: History = {}
+        self.reached = False
+        self._rule = xgboost.callback.EarlyStopping(rounds=patience, maximize=maximize) if patience else None
+        self._number = old_rounds
+
+    def record(self, rounds: Sequence[Scores], model: ModelView) -> None:
+        """Sets `best_iteration` and `best_score` on the model."""
+        for scores in rounds:
+            add_scores(self.history, scores)
+            if self._rule is not None:
+                self.reached = self._rule.after_iteration(model, self._number, self.history)  # type: ignore[arg-type]
+            self._number += 1

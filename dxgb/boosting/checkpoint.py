@@ -1,0 +1,107 @@
+"""Finished rounds in a folder, so that the same call can carry on after the whole cluster has died.
+
+A run has a subfolder named by a digest of its data, parameters and starting model. Each file there is a
+ZIP archive of consecutive rounds: `rounds.json`, and `model.ubj`, a plain XGBoost model.
+"""
+
+import io
+import json
+import os
+import re
+import uuid
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+
+import fsspec
+
+from dxgb.boosting.job import Segment
+from dxgb.errors import InputError
+
+FORMAT_VERSION = 1
+_RUN_FOLDER = re.compile(r"run-[0-9a-f]{24}")
+_FINISHED = "finished"
+
+
+class CheckpointFolder:
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        """Fails now, not after the first rounds, if nothing can be written there."""
+        self._files, self._root = fsspec.url_to_fs(os.fspath(url))
+        try:
+            self._files.makedirs(self._root, exist_ok=True)
+            self._files.pipe_file(probe := f"{self._root}/.{uuid.uuid4().hex}", b"")
+            self._files.rm_file(probe)
+        except OSError as error:
+            raise InputError(
+                f"Checkpoints cannot be written in {self._root}: {error.strerror or type(error).__name__}. "
+                "Pass a folder that can be created and written."
+            ) from None
+
+    def others(self, identity: str) -> list[str]:
+        """The folders of runs with other data, parameters or starting model."""
+        self._files.invalidate_cache()
+        names = (path.rstrip("/").rpartition("/")[2] for path in self._files.glob(f"{self._root}/run-*"))
+        folders = (f"{self._root}/{name}" for name in names if _RUN_FOLDER.fullmatch(name))
+        return [folder for folder in folders if folder != self._folder(identity)]
+
+    def read(self, identity: str) -> list[Segment]:
+        """The longest unbroken chain from round 0. A torn file ends it."""
+        found = [segment for path in self._paths(identity) if (segment := self._read_file(path))]
+        furthest = {segment.first_round: segment for segment in sorted(found, key=lambda s: s.end)}
+        chain: list[Segment] = []
+        while segment := furthest.pop(chain[-1].end if chain else 0, None):
+            chain.append(segment)
+        return chain
+
+    def write(self, identity: str, segment: Segment) -> None:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            record = {
+                "format_version": FORMAT_VERSION,
+                "first_round": segment.first_round,
+                "scores": segment.scores,
+                "attributes": segment.attributes,
+            }
+            archive.writestr("rounds.json", json.dumps(record))
+            archive.writestr("model.ubj", segment.model)
+        folder = self._folder(identity)
+        self._files.makedirs(folder, exist_ok=True)
+        self._files.pipe_file(draft := f"{folder}/.{uuid.uuid4().hex}", content.getvalue())
+        self._files.mv(draft, f"{folder}/rounds-{segment.first_round:07d}-{segment.end:07d}.zip")
+
+    def keep_newest(self, identity: str, count: int) -> None:
+        """For files that each hold all rounds from 0."""
+        for path in self._paths(identity)[:-count]:
+            self._files.rm_file(path)
+
+    def finish(self, identity: str) -> None:
+        """Keep this run, in case its model is never saved, and drop the finished runs before it."""
+        self._files.makedirs(self._folder(identity), exist_ok=True)
+        self._files.pipe_file(f"{self._folder(identity)}/{_FINISHED}", b"")
+        for folder in self.others(identity):
+            if self._files.exists(f"{folder}/{_FINISHED}"):
+                self._files.rm(folder, recursive=True)
+
+    def _folder(self, identity: str) -> str:
+        return f"{self._root}/run-{identity[:24]}"
+
+    def _paths(self, identity: str) -> Sequence[str]:
+        self._files.invalidate_cache()
+        return sorted(self._files.glob(f"{self._folder(identity)}/rounds-*.zip"))
+
+    def _read_file(self, path: str) -> Segment | None:
+        content = io.BytesIO(self._files.cat_file(path))
+        with (
+            suppress(zipfile.BadZipFile, EOFError, KeyError, NotImplementedError),
+            zipfile.ZipFile(content) as archive,
+        ):
+            record = json.loads(archive.read("rounds.json"))
+            if record["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"The checkpoint {path} has format {record['format_version']}, and this dxgb reads up to "
+                    f"{FORMAT_VERSION}. Upgrade dxgb, or pass another folder."
+                )
+            return Segment(
+                record["first_round"], archive.read("model.ubj"), record["scores"], (), record["attributes"]
+            )
+        return None

@@ -1,0 +1,129 @@
+"""What every rank of an attempt is told, and what comes back."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+import xgboost
+
+from dxgb.boosting import attributes, dictionary
+from dxgb.boosting.document import Document, from_bytes, to_bytes
+from dxgb.boosting.recipe import Recipe
+from dxgb.data.schema import Array, Schema
+from dxgb.events import Scores
+
+History = dict[str, dict[str, list[float]]]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """The user's own code."""
+
+    objective: Callable[..., Any] | None = None
+    metric: Callable[..., Any] | None = None
+    callbacks: Sequence[xgboost.callback.TrainingCallback] = ()
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Finished rounds, from `first_round` on. It replaces any earlier report of those rounds."""
+
+    first_round: int
+    model: bytes  # only these rounds' trees, or the whole model if the recipe is native
+    scores: Sequence[Scores]
+    seconds: Sequence[float] = ()
+    attributes: Mapping[str, str] = field(default_factory=dict)  # set by callbacks and early stopping
+    final: bool = False  # no round follows
+
+    @property
+    def end(self) -> int:
+        return self.first_round + len(self.scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    recipe: Recipe
+    rounds: int
+    schema: Schema  # what the trees are grown on
+    full_schema: Schema  # with the categories that only validation sets have
+    classes: pd.Index | None
+    feature_weights: Array | None
+    old_rounds: int
+    old_attributes: Mapping[str, str]
+    rows: int
+    validation_rows: Mapping[str, int]
+    early_stopping_rounds: int | None
+    maximize: bool | None
+    hooks: bytes  # pickled, so that each rank of each attempt has callbacks of its own
+
+    def assemble(
+        self, old: Document | None, added: Sequence[xgboost.Booster], notes: Mapping[str, str]
+    ) -> xgboost.Booster:
+        """The whole model: the old trees, the added ones, the dictionary and the attributes."""
+        if self.recipe.native and added:
+            old, added = None, added[-1:]
+        if old is None and len(added) == 1 and not self.schema.categories:
+            return self.sign(added[0], notes)
+        document = splice([old.copy()] if old else [], added)
+        dictionary.treat_as_gaps(document, self.schema, self.full_schema)
+        dictionary.write(document, self.full_schema)
+        return self.sign(document.booster(), notes)
+
+    def sign(self, booster: xgboost.Booster, notes: Mapping[str, str]) -> xgboost.Booster:
+        """Give a model its names, attributes and parameters."""
+        booster.feature_names = self.schema.names and list(self.schema.names)
+        booster.set_attr(**dict.fromkeys(booster.attributes()))
+        booster.set_attr(**{**self.old_attributes, **notes})
+        self._record_stage(booster)
+        unbound = ("base_score", "nthread", "verbosity")
+        with xgboost.config_context(verbosity=0):  # the ranks have reported any warning
+            booster.set_param([p for p in flatten(self.recipe.params, self.schema) if p[0] not in unbound])
+            booster.save_config()  # configures it now
+        return booster
+
+    def _record_stage(self, booster: xgboost.Booster) -> None:
+        stages = json.loads(self.old_attributes.get(attributes.STAGES, "[]"))
+        if added := booster.num_boosted_rounds() - self.old_rounds:
+            stages.append({"rounds": added, "rows": self.rows})
+        booster.set_attr(**{attributes.STAGES: json.dumps(stages)})
+
+
+def splice(documents: list[Document], boosters: Sequence[xgboost.Booster]) -> Document:
+    """Append all to the first."""
+    first, *rest = documents + [Document.of(booster) for booster in boosters]
+    for document in rest:
+        first.append(document)
+    return first
+
+
+def merge_segments(segments: Sequence[Segment], native: bool) -> Segment | None:
+    if len(segments) < 2:
+        return segments[0] if segments else None
+    last = segments[-1]
+    model = last.model if native else to_bytes(splice([], [from_bytes(s.model) for s in segments]).booster())
+    scores = [scores for segment in segments for scores in segment.scores]
+    return Segment(segments[0].first_round, model, scores, attributes=last.attributes, final=last.final)
+
+
+def add_scores(history: History, scores: Scores) -> None:
+    for name, metrics in scores.items():
+        for metric, value in metrics.items():
+            history.setdefault(name, {}).setdefault(metric, []).append(value)
+
+
+def flatten(params: Mapping[str, Any], schema: Schema) -> list[tuple[str, Any]]:
+    """Parameters as `Booster.set_param` takes them: constraints by position, and one pair a metric."""
+    pairs = [(name, value) for name, value in params.items() if name != "eval_metric"]
+    pairs = [(name, _by_position(name, value, schema)) for name, value in pairs]
+    return pairs + [("eval_metric", metric) for metric in params.get("eval_metric", ())]
+
+
+def _by_position(name: str, value: Any, schema: Schema) -> Any:
+    if name == "monotone_constraints" and isinstance(value, Mapping):
+        directions = {schema.position(column): direction for column, direction in value.items()}
+        return tuple(directions.get(index, 0) for index in range(schema.width))
+    if name == "interaction_constraints" and not isinstance(value, str):
+        return [[schema.position(column) for column in group] for group in value]
+    return value

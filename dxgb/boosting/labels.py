@@ -1,0 +1,114 @@
+"""Whether the labels suit the objective, checked before any rank starts."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from dxgb.boosting.old_model import OldModel
+from dxgb.boosting.recipe import Recipe
+from dxgb.data.fields import LABEL, LOWER, MARGIN, QID, UPPER
+from dxgb.data.summary import Contents, Summary
+from dxgb.errors import InputError, listing
+
+_TINY = 1e-45
+_RANGES = {
+    "binary:logistic": (0, 1, "from 0 to 1"),
+    "binary:logitraw": (0, 1, "from 0 to 1"),
+    "binary:hinge": (0, 1, "of 0 or 1"),
+    "reg:logistic": (0, 1, "from 0 to 1"),
+    "count:poisson": (0, math.inf, "of 0 or more"),
+    "reg:tweedie": (0, math.inf, "of 0 or more"),
+    "reg:gamma": (_TINY, math.inf, "above 0"),
+    "reg:squaredlogerror": (-1 + 1e-8, math.inf, "above -1"),
+    "reg:squaredlog1perror": (-1 + 1e-8, math.inf, "above -1"),
+    "rank:map": (0, 1, "of 0 or 1"),
+    "rank:ndcg": (0, math.inf, "of 0 or more"),
+}
+
+
+def agree_on_classes(
+    declared: pd.Index | None, train: Contents, others: Sequence[Contents], old: OldModel | None
+) -> pd.Index | None:
+    """The class names in the order of the model's outputs, or None if the labels are plain numbers."""
+    classes = declared if declared is not None else train.classes
+    if old is not None and old.classes is not None:
+        if declared is not None and not declared.equals(old.classes):
+            raise InputError(
+                f"The classes are {listing(declared)}, and the old model's are {listing(old.classes)}. "
+                "Keep the old ones, or train a new model."
+            )
+        classes = old.classes
+    elif old is not None and classes is not None:
+        # A model without names numbers its classes, and today's rows may lack some of them.
+        count = max(2, int(old.shape["num_class"]))
+        if declared is None or len(declared) != count:
+            classes = pd.Index(range(count))
+    for contents in (train, *others):
+        if contents.classes is None:
+            continue
+        if classes is None:
+            raise InputError(
+                "The validation labels are names and the training labels are numbers. Make them alike."
+            )
+        if unknown := [name for name in contents.classes.tolist() if name not in classes]:
+            raise InputError(
+                f"The labels{contents.label_source} have the classes {listing(unknown)}, which are not among "
+                f"the model's ({listing(classes)}). Drop those rows, or train a new model with all the "
+                "classes given as classes=."
+            )
+    return classes
+
+
+def check_labels(summary: Summary, recipe: Recipe, classes: pd.Index | None, custom: bool, what: str) -> None:
+    """`what` names the data set in an error."""
+    objective, contents = recipe.objective, summary.contents
+    needed = [LOWER, UPPER] if objective == "survival:aft" else [LABEL]
+    needed += [QID] if objective.startswith("rank:") else []
+    if absent := [name for name in needed if name not in contents.widths]:
+        raise InputError(
+            f"{objective} needs {' and '.join(absent)} for the {what}. Pass labels beside the data, and "
+            "the other fields through dxgb.Dataset."
+        )
+    outputs = int(recipe.params.get("num_class", 0))
+    if outputs > 1 and contents.widths.get(MARGIN, outputs) != outputs:
+        raise InputError(
+            f"base_margin has {contents.widths[MARGIN]} columns. Give one for each of {outputs} classes."
+        )
+    if classes is not None:
+        _check_classes(classes, recipe, contents, custom)
+    if contents.classes is not None:
+        return
+    low, high, wanted = (
+        (-math.inf, math.inf, "") if custom else _RANGES.get(objective, (-math.inf, math.inf, ""))
+    )
+    if multiclass := objective.startswith("multi:") and contents.widths.get(LABEL) == 1:
+        low, high, wanted = 0, outputs - 1, f"that are whole numbers from 0 to {outputs - 1}"
+    for partition, extent in enumerate(summary.extents):
+        smallest, largest = extent.label_range or (0, 0)
+        if extent.label_range and (
+            smallest < low or largest > high or (multiclass and not extent.whole_labels)
+        ):
+            raise InputError(
+                f"Partition {partition} of the {what} has labels from {smallest:g} to {largest:g}"
+                f"{contents.label_source}, and {objective} takes labels {wanted}. Recode them, or choose "
+                "another objective."
+            )
+
+
+def _check_classes(classes: pd.Index, recipe: Recipe, contents: Contents, custom: bool) -> None:
+    objective = recipe.objective
+    if contents.classes is None and classes.tolist() != list(range(len(classes))):
+        raise InputError(
+            f"The model's classes are {listing(classes)}, and the labels{contents.label_source} are plain "
+            'numbers. Pass them as dxgb.Dataset(data, labels, classes="infer").'
+        )
+    room = int(recipe.params.get("num_class", 2))
+    classifies = custom or objective.startswith(("binary:", "multi:", "reg:logistic"))
+    if not classifies or len(classes) > room:
+        raise InputError(
+            f"The labels{contents.label_source} name {len(classes)} classes ({listing(classes)}), and "
+            f"{objective} "
+            + (f"has room for {room}" if classifies else "needs numbers")
+            + ". Choose multi:softprob without num_class, or convert the labels to numbers."
+        )

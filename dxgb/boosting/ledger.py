@@ -1,0 +1,138 @@
+"""The client's record of the finished rounds: where a new attempt starts, and what checkpoints hold."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+import xgboost
+
+from dxgb.boosting import compat
+from dxgb.boosting.agreement import Agreement
+from dxgb.boosting.checkpoint import CheckpointFolder
+from dxgb.boosting.document import from_bytes
+from dxgb.boosting.job import History, Segment, add_scores, merge_segments
+from dxgb.errors import ClusterError
+from dxgb.events import EventLog, Notice, RoundFinished
+
+_SAVE_SECONDS = 3
+
+
+class Ledger:
+    def __init__(self, agreement: Agreement, folder: CheckpointFolder | None, log: EventLog) -> None:
+        self._agreement, self._job, self._folder, self._log = agreement, agreement.job, folder, log
+        self._segments: list[Segment] = []
+        self._replacement: bytes | None = None
+        self.warnings: dict[str, None] = {}  # XGBoost's, each once
+        self._round_seconds = 0.0
+        self._saved, self._saved_at = 0, -float("inf")
+        self._saving: asyncio.Task[None] | None = None
+
+    @property
+    def rounds(self) -> int:
+        return self._segments[-1].end if self._segments else 0
+
+    @property
+    def finished(self) -> bool:
+        return not self._job.rounds or bool(self._segments and self._segments[-1].final)
+
+    @property
+    def replaced(self) -> bool:
+        return self._replacement is not None
+
+    def seconds_left(self) -> float:
+        return self._round_seconds * (self._job.rounds - self.rounds)
+
+    def history(self) -> History:
+        history: History = {}
+        for segment in self._segments:
+            for scores in segment.scores:
+                add_scores(history, scores)
+        return history
+
+    async def restore(self) -> None:
+        """Take up the checkpoint of this very run, if the folder has one."""
+        if self._folder is None:
+            return
+        self.take(await asyncio.to_thread(self._folder.read, self._agreement.identity), (), None, saved=True)
+        if self.rounds:
+            self._log.emit(Notice(f"Resuming from the checkpoint after round {self.rounds}."))
+        elif await asyncio.to_thread(self._folder.others, self._agreement.identity):
+            self._log.emit(
+                Notice(
+                    "The checkpoints there are of other data, parameters or another starting model: starting anew."
+                )
+            )
+
+    def take(
+        self,
+        segments: Sequence[Segment],
+        messages: Sequence[str],
+        replacement: bytes | None,
+        *,
+        saved: bool = False,
+    ) -> None:
+        for segment in segments:
+            for number in range(self.rounds, segment.end):
+                offset = number - segment.first_round
+                seconds = segment.seconds[offset] if segment.seconds else 0.0
+                self._log.emit(RoundFinished(number, seconds, segment.scores[offset]))
+            self._segments = [*(kept for kept in self._segments if kept.end <= segment.first_round), segment]
+            self._round_seconds = sum(segment.seconds) / max(1, len(segment.seconds))
+        if self._job.recipe.native and segments:  # each holds the whole model, so only the last is needed
+            self._segments = list(filter(None, [merge_segments(self._segments, native=True)]))
+        self._saved = self.rounds if saved else self._saved
+        self._replacement = replacement or self._replacement
+        self.warnings |= dict.fromkeys(compat.plain_message(text) for text in messages if "WARNING:" in text)
+
+    def check(self) -> None:
+        """Raise if a checkpoint could not be written, and start the next if it is due."""
+        if self._saving is not None and self._saving.done():
+            self._saving, saving = None, self._saving
+            saving.result()
+        due = time.monotonic() - self._saved_at > _SAVE_SECONDS and self.rounds > self._saved
+        if self._folder is not None and self._saving is None and due:
+            self._saving = asyncio.create_task(self._save())
+
+    async def flush(self, *, succeeded: bool) -> None:
+        if self._folder is None:
+            return
+        await asyncio.gather(*filter(None, [self._saving]), return_exceptions=True)
+        try:
+            await self._save()
+            if succeeded:
+                await asyncio.to_thread(self._folder.finish, self._agreement.identity)
+        except (ClusterError, OSError) as error:  # the model, or the first error, matters more
+            self._log.emit(Notice(str(error)))
+
+    async def resume_point(self) -> Segment | None:
+        if len(self._segments) < 2:
+            return next(iter(self._segments), None)
+        return await asyncio.to_thread(merge_segments, self._segments, self._job.recipe.native)
+
+    def model(self) -> xgboost.Booster | None:
+        """The model so far."""
+        if self._replacement is not None:
+            booster = from_bytes(self._replacement)
+            return self._job.sign(booster, {name: str(v) for name, v in booster.attributes().items()})
+        if not self._segments and self._agreement.old is None:
+            return None
+        notes = self._segments[-1].attributes if self._segments else {}
+        return self._job.assemble(self._agreement.old, [from_bytes(s.model) for s in self._segments], notes)
+
+    async def _save(self) -> None:
+        if self._folder is None or self.rounds <= self._saved:
+            return
+        fresh, self._saved_at = [s for s in self._segments if s.end > self._saved], time.monotonic()
+        try:
+            await asyncio.to_thread(self._write, self._folder, fresh)
+        except OSError as error:
+            raise ClusterError(
+                f"A checkpoint could not be written: {error}. Check the folder and its space."
+            ) from None
+        self._saved = fresh[-1].end
+
+    def _write(self, folder: CheckpointFolder, segments: Sequence[Segment]) -> None:
+        if merged := merge_segments(segments, self._job.recipe.native):
+            folder.write(self._agreement.identity, merged)
+        if self._job.recipe.native:
+            folder.keep_newest(self._agreement.identity, 2)

@@ -1,0 +1,165 @@
+"""The boosting loop that every rank runs inside the collective."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import cloudpickle
+import xgboost
+
+from dxgb.boosting.callbacks import ModelView, Stopping
+from dxgb.boosting.document import Document, from_bytes, to_bytes
+from dxgb.boosting.grower import Grower
+from dxgb.boosting.job import Hooks, Job, Segment
+from dxgb.boosting.meter import Meter
+from dxgb.boosting.peers import Peers
+from dxgb.boosting.preparation import Prepared, Start
+from dxgb.boosting.validation import Validation
+from dxgb.data.schema import Array
+from dxgb.events import Phase, Scores
+
+_SEGMENT_SECONDS = 0.5
+_SEGMENT_SHARE = 0.01  # of the time, at most
+
+
+@dataclass(frozen=True)
+class Finish:
+    margins: Array | None  # of the training rows
+    validation_margins: dict[str, Array | None]
+    replacement: bytes | None  # the model that a callback returned in place of the trained one
+
+
+class Loop:
+    """The first rank passes finished rounds to `send`. `check` raises to stop the work."""
+
+    def __init__(
+        self,
+        job: Job,
+        start: Start,
+        ready: Prepared,
+        peers: Peers,
+        meter: Meter,
+        send: Callable[[Segment], None],
+        check: Callable[[], None],
+    ) -> None:
+        self._job, self._start, self._ready, self._peers, self._meter = job, start, ready, peers, meter
+        self._send, self._check = send, check
+        self._hooks: Hooks = cloudpickle.loads(job.hooks)
+        objective = self._hooks.objective and partial(self._call, self._hooks.objective)
+        self._grower = Grower(job, ready, objective)
+        self._stopping = Stopping(job.early_stopping_rounds, job.maximize, job.old_rounds)
+        notes = {**job.old_attributes, **(start.resumed.attributes if start.resumed else {})}
+        self._view = ModelView(
+            self._grower.booster, partial(peers.alone, self._assemble), job.old_rounds, notes
+        )
+        self._validation: dict[str, Validation] = {}
+        self._scores: list[Scores] = []
+        self._seconds: list[float] = []
+        self._sent, self._next_segment = 0, time.perf_counter() + _SEGMENT_SECONDS
+
+    def run(self) -> Finish:
+        for callback in self._hooks.callbacks:
+            self._call(callback.before_training, self._view)
+        self._stopping.record(self._start.resumed.scores if self._start.resumed else (), self._view)
+        self._view.rounds += self._start.first_round
+        self._meter.count_waiting()
+        try:
+            for number in range(self._start.first_round, self._job.rounds):
+                self._check()
+                if self._stopping.reached or self._round(number):
+                    break
+                if time.perf_counter() > self._next_segment:
+                    self._send_rounds(self._sent)
+        except Exception:
+            if not self._job.recipe.native:  # dart may be halfway through reweighting its trees
+                self._send_rounds(self._sent)
+            raise
+        return self._finish()
+
+    def close(self) -> None:
+        """The view refers back to the loop, which would keep the matrix until the next collection."""
+        del self._view, self._grower
+
+    def _round(self, number: int) -> bool:
+        """Returns whether a callback asks to stop."""
+        began = time.perf_counter()
+        with self._meter.phase(Phase.BOOSTING):
+            if self._ask_callbacks("before_iteration", number):
+                return True
+            self._grower.grow(self._job.old_rounds + number)
+            if self._grower.grown == 2:
+                self._grower.check_cache()
+        self._view.rounds += 1
+        with self._meter.phase(Phase.VALIDATION):
+            self._scores.append(self._validate())
+            self._stopping.record(self._scores[-1:], self._view)
+        with self._meter.phase(Phase.BOOSTING):
+            stop = self._ask_callbacks("after_iteration", number)
+        self._meter.rounds += 1
+        self._meter.count_waiting()
+        self._seconds.append(time.perf_counter() - began)
+        return stop
+
+    def _validate(self) -> Scores:
+        if self._ready.validation and not self._validation:
+            outputs = self._grower.margins().size // self._ready.train.rows
+            for name in self._ready.validation:
+                self._validation[name] = Validation(
+                    name, self._job, self._ready, self._hooks, self._peers, outputs
+                )
+        return {name: validation.score(self._grower) for name, validation in self._validation.items()}
+
+    def _ask_callbacks(self, method: str, number: int) -> bool:
+        if not self._hooks.callbacks:
+            return False
+        arguments = (self._view, number, self._stopping.history)
+        return self._peers.any(
+            any(self._call(getattr(each, method), *arguments) for each in self._hooks.callbacks)
+        )
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self._meter.own_work(user_code=True):
+            return function(*arguments)
+
+    def _send_rounds(self, since: int, *, final: bool = False) -> None:
+        began, done = time.perf_counter(), len(self._seconds)
+        if not self._peers.leads or done == since:
+            return
+        with self._meter.phase(Phase.CHECKPOINTS):
+            model = self._peers.alone(self._grower.trees, since, done)
+            rounds = self._scores[since:done], self._seconds[since:]
+            self._send(
+                Segment(self._start.first_round + since, model, *rounds, dict(self._view.notes), final)
+            )
+        self._sent, now = done, time.perf_counter()
+        self._next_segment = now + min(4, max(_SEGMENT_SECONDS, (now - began) / _SEGMENT_SHARE))
+
+    def _finish(self) -> Finish:
+        self._grower.check_cache()
+        model: xgboost.Booster = self._view
+        for callback in self._hooks.callbacks:
+            model = self._call(callback.after_training, model)
+        self._send_rounds(0, final=True)  # in one piece, which spares the client the splicing
+        replaced = self._peers.leads and model is not self._view
+        return Finish(
+            self._grower.margins() if self._grower.grown and not self._job.recipe.native else None,
+            {name: validation.margins for name, validation in self._validation.items()},
+            self._peers.alone(to_bytes, model) if replaced else None,
+        )
+
+    @cached_property
+    def _old(self) -> Document | None:
+        return None if self._start.old is None else Document.of(from_bytes(self._start.old))
+
+    def _assemble(self, view: ModelView) -> xgboost.Booster:
+        resumed = self._start.resumed if view.rounds > self._job.old_rounds else None
+        parts = [resumed.model] if resumed else []
+        parts += [self._grower.trees(0, self._grower.grown)] if self._grower.grown else []
+        if not parts and self._old is None:
+            return self._grower.booster
+        booster = self._job.assemble(self._old, [from_bytes(part) for part in parts], view.notes)
+        booster.set_param("nthread", self._ready.threads)
+        booster.save_config()  # configures it now, outside the collective
+        return booster

@@ -1,0 +1,47 @@
+"""Reading a model from whatever form the user has it in."""
+
+import os
+from typing import Any
+
+import fsspec
+import xgboost
+
+from dxgb.boosting.compat import plain_message
+from dxgb.boosting.document import from_bytes
+from dxgb.errors import InputError
+
+
+def load_model(source: Any) -> xgboost.Booster:
+    """`source` is a Booster, which is returned itself, or an estimator, bytes, a path or a URL."""
+    if isinstance(source, xgboost.Booster):
+        return source
+    if hasattr(source, "get_booster"):
+        booster: xgboost.Booster = source.get_booster()
+        return booster
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _parse(bytes(source), "The model")
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"The model is a {type(source).__name__}. Pass a Booster, an estimator, bytes, a path or a URL."
+        )
+    filesystem, path = fsspec.url_to_fs(os.fspath(source))
+    try:
+        return _parse(filesystem.cat_file(path), f"The model {path}")
+    except OSError as error:
+        reason = error.strerror or type(error).__name__
+        raise InputError(f"The model {path} cannot be read: {reason}. Check its path.") from None
+
+
+def _parse(raw: bytes, what: str) -> xgboost.Booster:
+    # XGBoost's parser reads past the end of a truncated file, which can crash the process.
+    if not (raw.startswith(b"{") and raw.rstrip().endswith(b"}") and b"version" in raw[-256:] + raw[:256]):
+        reason = "it is cut short, or is not XGBoost's JSON or UBJSON"
+    else:
+        try:
+            return from_bytes(raw)
+        except (xgboost.core.XGBoostError, UnicodeDecodeError) as error:
+            reason = plain_message(error)[:120]
+    raise InputError(
+        f"{what} ({len(raw):,} bytes) is damaged or is no model: {reason}. "
+        "Use a file written by Booster.save_model."
+    )

@@ -1,0 +1,56 @@
+"""What a rank exchanges with the others, beyond what XGBoost does by itself."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import xgboost
+from xgboost import collective
+
+from dxgb.boosting.meter import Meter
+from dxgb.data.schema import Array
+
+Result = TypeVar("Result")
+
+
+class Peers:
+    """Every rank must make the same calls in the same order, except to `alone`."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.count = collective.get_world_size()
+        self.leads = collective.get_rank() == 0
+        self._meter = meter
+        self._outside = ThreadPoolExecutor(1, "dxgb-alone", lambda: xgboost.set_config(verbosity=0))
+
+    def close(self) -> None:
+        self._outside.shutdown()
+
+    def alone(self, function: Callable[..., Result], *arguments: Any, user_code: bool = False) -> Result:
+        """Call XGBoost as one process would. The communicator belongs to this thread, so use another."""
+        with self._meter.own_work(user_code=user_code):
+            if self.count == 1:
+                return function(*arguments)
+            return self._outside.submit(function, *arguments).result()
+
+    def any(self, flag: bool) -> bool:
+        return bool(self._sum(np.array([flag], np.int32))[0])
+
+    def gather(self, rows: Array, positions: Array, total: int) -> Array:
+        """All ranks' rows, each in its place."""
+        whole = np.zeros((total, *rows.shape[1:]), rows.dtype)
+        whole[positions] = rows
+        return self._sum(whole)
+
+    def share(self, value: Any) -> Any:
+        """One rank's value, as JSON, for all. The others pass None."""
+        text = b"" if value is None else json.dumps(value).encode()
+        buffer = np.zeros(self._sum(np.array([len(text)], np.int64))[0], np.uint8)
+        buffer[: len(text)] = np.frombuffer(text, np.uint8)
+        return json.loads(self._sum(buffer).tobytes() or b"null")
+
+    def _sum(self, array: Array) -> Array:
+        if self.count == 1 or not array.size:
+            return array
+        return collective.allreduce(array, collective.Op.SUM).reshape(array.shape)

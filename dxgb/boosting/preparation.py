@@ -1,0 +1,168 @@
+"""What a rank does before it joins the collective: build its matrix and find its starting margins."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import xgboost
+
+from dxgb.boosting import compat
+from dxgb.boosting.document import from_bytes
+from dxgb.boosting.job import Job, Segment
+from dxgb.boosting.margins import add_margins
+from dxgb.boosting.meter import Meter
+from dxgb.data.fields import MARGIN
+from dxgb.data.schema import Array, Values
+from dxgb.data.shard import Shard, Storage, build_matrix
+from dxgb.data.spool import scratch_directory
+from dxgb.errors import ClusterError
+from dxgb.events import Phase
+
+
+@dataclass
+class Holding:
+    """A rank's part of one data set. It outlives an attempt, and a run if the user keeps the `Dataset`."""
+
+    key: str  # changes with the rows, their encoding and the bins
+    shard: Shard
+    matrix: xgboost.DMatrix | None = None
+    margins: dict[str, Array | None] = field(default_factory=dict)  # by a model's tag
+
+
+@dataclass(frozen=True)
+class Start:
+    """The model so far."""
+
+    old: bytes | None
+    old_tag: str
+    resumed: Segment | None
+
+    @property
+    def first_round(self) -> int:
+        return self.resumed.end if self.resumed else 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the training matrix is to be held."""
+
+    storage: Storage
+    edges: Values
+    disk_bytes: int  # that the largest rank needs for it
+
+
+@dataclass(frozen=True)
+class Prepared:
+    train: Shard
+    matrix: xgboost.DMatrix
+    threads: int
+    margins: Array | None
+    validation: Mapping[str, tuple[Shard, Array | None]]
+    intercept: str | None  # as an earlier attempt estimated it
+    native_model: bytes | None
+
+
+def prepare(
+    job: Job,
+    start: Start,
+    layout: Layout,
+    train: Holding,
+    validation: Mapping[str, Holding],
+    threads: int,
+    meter: Meter,
+    check: Callable[[], None],
+) -> Prepared:
+    """`check` is called often, and raises to stop the work."""
+    with meter.phase(Phase.BINNING):
+        if job.recipe.on_gpu:
+            _check_gpu(job.recipe.params["device"])
+        if train.matrix is None:
+            _check_disk(layout)
+            train.matrix = build_matrix(
+                train.shard, layout.storage, layout.edges, job.recipe.max_bin, threads, check
+            )
+        if job.feature_weights is not None:
+            train.matrix.set_info(feature_weights=job.feature_weights)
+    with meter.phase(Phase.MARGINS):
+        models = _Models(start, threads, check)
+        margins = {id(holding): holding.shard.fields.get(MARGIN) for holding in (train, *validation.values())}
+        if not job.recipe.native:
+            margins = {
+                id(h): models.margins(h) for h in {id(h): h for h in (train, *validation.values())}.values()
+            }
+    return Prepared(
+        train=train.shard,
+        matrix=train.matrix,
+        threads=threads,
+        margins=margins[id(train)],
+        validation={name: (holding.shard, margins[id(holding)]) for name, holding in validation.items()},
+        intercept=models.intercept(),
+        native_model=(start.resumed.model if start.resumed else start.old) if job.recipe.native else None,
+    )
+
+
+@dataclass
+class _Models:
+    """Parses the models only if a margin is not known already."""
+
+    start: Start
+    threads: int
+    check: Callable[[], None]
+
+    @cached_property
+    def old(self) -> xgboost.Booster | None:
+        return self._load(self.start.old)
+
+    @cached_property
+    def resumed(self) -> xgboost.Booster | None:
+        return self._load(self.start.resumed and self.start.resumed.model)
+
+    def margins(self, holding: Holding) -> Array | None:
+        margins = holding.shard.fields.get(MARGIN)
+        if self.start.old_tag in holding.margins:
+            margins = holding.margins[self.start.old_tag]
+        elif self.old is not None:
+            margins = add_margins(self.old, self._batches(holding), margins)
+        holding.margins = {self.start.old_tag: margins}
+        return margins if self.resumed is None else add_margins(self.resumed, self._batches(holding), margins)
+
+    def intercept(self) -> str | None:
+        return self.resumed and str(compat.configuration(self.resumed)["learner_model_param"]["base_score"])
+
+    def _batches(self, holding: Holding) -> Iterator[Values]:
+        for values in holding.shard.batches():
+            self.check()
+            yield values
+
+    def _load(self, raw: bytes | None) -> xgboost.Booster | None:
+        if raw is None:
+            return None
+        booster = from_bytes(raw)
+        booster.set_param("nthread", self.threads)
+        return booster
+
+
+def _check_gpu(device: str) -> None:
+    """XGBoost would fall back to the CPU with no more than a warning."""
+    try:
+        with xgboost.config_context(verbosity=0):
+            probe = xgboost.train({"device": device}, xgboost.DMatrix(np.zeros((1, 1)), [0]), 1)
+        found = compat.configuration(probe)["generic_param"]["device"] != "cpu"
+    except xgboost.core.XGBoostError:
+        found = False
+    if not found:
+        raise ClusterError(
+            f'device is "{device}", but XGBoost finds no GPU on the worker. Start one worker for each GPU, '
+            'with a CUDA build of XGBoost, or set device to "cpu".'
+        )
+
+
+def _check_disk(layout: Layout) -> None:
+    directory = scratch_directory() or "."
+    if layout.disk_bytes and (free := shutil.disk_usage(directory).free) < layout.disk_bytes:
+        raise ClusterError(
+            f"The binned data does not fit in memory and needs {layout.disk_bytes / 2**20:,.0f} MiB in "
+            f"{directory}, which has {free / 2**20:,.0f} MiB free. Add workers, memory or scratch disk."
+        )

@@ -1,0 +1,95 @@
+"""Scores on all rows of a validation set, whose features stay spread over the ranks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from dxgb.boosting.grower import Grower
+from dxgb.boosting.job import Hooks, Job
+from dxgb.boosting.margins import add_margins
+from dxgb.boosting.metrics import Scorer, is_summed, metric_names
+from dxgb.boosting.peers import Peers
+from dxgb.boosting.preparation import Prepared
+from dxgb.data.fields import GROUP, MARGIN
+from dxgb.data.schema import Array
+from dxgb.data.shard import Storage, build_matrix
+
+_RESIDENT_BYTES = 128 * 2**20  # a larger part is read from the scratch disk each round
+
+
+class Validation:
+    """One validation set on one rank. Metrics that are not sums are computed by the first rank."""
+
+    def __init__(
+        self, name: str, job: Job, ready: Prepared, hooks: Hooks, peers: Peers, outputs: int
+    ) -> None:
+        self._shard, self.margins = ready.validation[name]
+        self._job, self._hooks, self._peers, self._outputs = job, hooks, peers, outputs
+        self._total, self._positions = job.validation_rows[name], self._shard.positions()
+        self._advance = self._choose_advance(ready)
+        params = job.recipe.params | {"nthread": ready.threads}
+        self._metrics = peers.alone(metric_names, params, outputs)
+        fields = {name: array for name, array in self._shard.fields.items() if name not in (MARGIN, GROUP)}
+        all_have_rows = not peers.any(not self._shard.rows)
+        summed = [metric for metric in self._metrics if all_have_rows and is_summed(metric)]
+        gathered = [metric for metric in self._metrics if metric not in summed]
+        self._local = peers.alone(Scorer, params, summed, fields, outputs) if summed else None
+        self._gathers = bool(gathered or hooks.metric)
+        self._whole = None
+        if self._gathers:
+            whole = self._gather_fields(fields)
+            self._whole = peers.alone(Scorer, params, gathered, whole, outputs) if peers.leads else None
+
+    def score(self, grower: Grower) -> dict[str, float]:
+        """After one more round."""
+        self.margins = self._advance(grower) if self._shard.rows else None
+        shape = (self._shard.rows, self._outputs) if self._outputs > 1 else (self._shard.rows,)
+        margins = np.empty(shape, np.float32) if self.margins is None else self.margins.reshape(shape)
+        scores = self._local.score(margins) if self._local else {}
+        custom = []
+        if self._gathers:
+            whole = self._peers.gather(margins, self._positions, self._total)
+            gathered, custom = self._peers.share(self._whole and self._score_whole(self._whole, whole))
+            scores |= gathered
+        return dict([*(scores[metric] for metric in self._metrics), *custom])
+
+    def _score_whole(self, scorer: Scorer, margins: Array) -> Any:
+        scores, custom = self._peers.alone(scorer.score, margins), []
+        if metric := self._hooks.metric:
+            # As in XGBoost, a metric sees margins if the objective is custom too.
+            seen = margins if self._hooks.objective else self._peers.alone(scorer.predictions)
+            result = self._peers.alone(metric, seen, scorer.matrix, user_code=True)
+            custom = [
+                (str(name), float(value))
+                for name, value in (result if isinstance(result, list) else [result])
+            ]
+        return scores, custom
+
+    def _gather_fields(self, fields: dict[str, Array]) -> dict[str, Array]:
+        # A rank without rows knows neither the fields nor their shapes.
+        has_first_row = bool(self._shard.rows) and self._positions.min() == 0
+        layout = [(name, array.dtype.str, array.shape[1:]) for name, array in fields.items()]
+        return {
+            name: self._peers.gather(
+                fields.get(name, np.empty((0, *shape), dtype)), self._positions, self._total
+            )
+            for name, dtype, shape in self._peers.share(layout if has_first_row else None)
+        }
+
+    def _choose_advance(self, ready: Prepared) -> Callable[[Grower], Array | None]:
+        shard = self._shard
+        if shard is ready.train:
+            return Grower.margins
+        if self._job.recipe.native and shard.rows:
+            matrix: xgboost.DMatrix = self._peers.alone(
+                build_matrix, shard, Storage.RAW, None, 0, ready.threads, bool
+            )
+            if self.margins is not None:
+                matrix.set_base_margin(self.margins)
+            return lambda grower: grower.booster.predict(matrix, output_margin=True, validate_features=False)
+        resident = list(shard.batches()) if shard.nbytes <= _RESIDENT_BYTES else None
+        return lambda grower: add_margins(
+            grower.booster, resident or shard.batches(), self.margins, (grower.grown - 1, grower.grown)
+        )

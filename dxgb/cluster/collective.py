@@ -1,0 +1,105 @@
+"""One rank's membership of a Rabit collective, which another thread can end at any moment."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import xgboost
+from xgboost import collective
+
+from dxgb.boosting import compat
+from dxgb.cluster import sockets
+from dxgb.errors import ClusterError
+
+_LEAVE_SECONDS = 2
+_SLOWEST_ROUND_SECONDS = 7 * 24 * 3600  # dxgb tells slow from dead, so XGBoost must not give up
+
+
+@dataclass(frozen=True)
+class Invitation:
+    host: str
+    port: int
+    rank: int
+    worker_port: int = 0
+
+
+class Membership:
+    def __init__(self) -> None:
+        self._owned: set[int] = set()
+        self._foreign: set[int] | None = None  # set while XGBoost is opening sockets
+
+    @contextmanager
+    def joined(self, invitation: Invitation) -> Iterator[None]:
+        arguments: dict[str, Any] = {
+            "dmlc_tracker_uri": invitation.host,
+            "dmlc_tracker_port": invitation.port,
+            "dmlc_task_id": f"{invitation.rank:08d}",
+            "dmlc_retry": 1,
+            "dmlc_timeout": _SLOWEST_ROUND_SECONDS,
+        }
+        if invitation.worker_port:
+            _check_port(invitation.worker_port)
+            arguments["dmlc_worker_port"] = invitation.worker_port
+        try:
+            with self._opening_sockets():
+                collective.CommunicatorContext(**arguments).__enter__()
+            sockets.detect_cut_links(self._owned)
+            yield
+        except BaseException:
+            self.sever()  # so that the peers fail now, not when this rank has wound down
+            raise
+        finally:
+            self._leave()
+
+    def sever(self) -> None:
+        """Make the call that the rank is blocked in fail. Repeat it until the rank has left."""
+        foreign = self._foreign
+        sockets.sever(self._owned | (set() if foreign is None else sockets.inodes() - foreign))
+
+    @contextmanager
+    def _opening_sockets(self) -> Iterator[None]:
+        self._foreign = foreign = sockets.inodes()
+        try:
+            with xgboost.config_context(verbosity=0):
+                yield
+        finally:
+            self._owned, self._foreign = self._owned | (sockets.inodes() - foreign), None
+
+    def _leave(self) -> None:
+        """Leaving tells the tracker, which may be gone, or stuck on a stranger's connection."""
+        left = threading.Event()
+
+        def sever_until_left() -> None:
+            patience: float = _LEAVE_SECONDS
+            while not left.wait(patience):
+                self.sever()
+                patience = 0.05
+
+        watchdog = threading.Thread(target=sever_until_left, name="dxgb-leave", daemon=True)
+        watchdog.start()
+        try:
+            with self._opening_sockets():
+                collective.finalize()
+        except xgboost.core.XGBoostError:
+            self.sever()  # ends the thread that XGBoost leaves listening for errors
+        finally:
+            left.set()
+            watchdog.join()
+
+
+def _check_port(port: int) -> None:
+    if not compat.HAS_WORKER_PORT:
+        raise ClusterError(
+            f"dxgb.worker-port is set, but XGBoost {xgboost.__version__} cannot choose a rank's port. "
+            "Upgrade XGBoost, or set it to 0."
+        )
+    try:
+        socket.create_server(("", port)).close()
+    except OSError as error:
+        raise ClusterError(
+            f"A rank cannot listen on port {port} (dxgb.worker-port): {error.strerror}. Free it, or give a "
+            'range such as "9100:9107" with a port for each worker of a host.'
+        ) from None

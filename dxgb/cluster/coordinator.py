@@ -1,0 +1,223 @@
+"""What dxgb keeps in the scheduler: leases on workers, trackers, and a watch on silent workers."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Collection, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+from distributed import Nanny, Scheduler, SchedulerPlugin
+from distributed.comm import get_address_host
+from distributed.core import Status
+from distributed.protocol.pickle import dumps
+from distributed.scheduler import WorkerState
+
+from dxgb.cluster import calls, station
+from dxgb.cluster.sizing import WorkerInfo
+from dxgb.cluster.tracker import Tracker
+from dxgb.errors import ClusterError
+
+_LEASE_SECONDS = 25
+_STALL_SECONDS = 5
+
+
+@dataclass
+class _Run:
+    client: str
+    heard: float = field(default_factory=time.monotonic)
+    leased: frozenset[str] = frozenset()
+    wanted: frozenset[str] = frozenset()
+    ticket: int = 0  # its place in the queue, while it waits
+    tracker: Tracker | None = None
+
+
+def install(dask_scheduler: Scheduler) -> None:
+    if calls.HANDLER not in dask_scheduler.handlers:
+        coordinator = Coordinator(dask_scheduler)
+        dask_scheduler.add_plugin(coordinator, name=calls.HANDLER)
+        dask_scheduler.handlers[calls.HANDLER] = calls.handler_for(coordinator)
+
+
+class Coordinator(SchedulerPlugin):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._runs: dict[str, _Run] = {}
+        self._tickets = itertools.count(1)
+        self._stations: dict[str, asyncio.Future[None]] = {}  # each is done when its worker has left
+        self._installed: set[str] = set()
+        self._suspects: set[str] = set()
+        self._causes: dict[str, str] = {}
+        self._chores: set[asyncio.Task[Any]] = set()
+        self._last_beat = self._awake_since = 0.0
+
+    def beat(self, run: str, client: str, patience: float) -> list[WorkerInfo]:
+        """Renew a run's lease, give up silent workers, and describe the others."""
+        self._runs.setdefault(run, _Run(client)).heard = time.monotonic()
+        now = time.time()
+        if now - self._last_beat > _STALL_SECONDS:
+            self._awake_since = now  # if the scheduler itself stood still, that is not the workers' silence
+        self._last_beat = now
+        leased = {a for name, other in self._live_runs() if name != run for a in other.leased}
+        workers = [self._describe(state, now, leased) for state in self._scheduler.workers.values()]
+        for worker in workers:
+            if worker.silence > patience and worker.address not in self._suspects:
+                self._suspects.add(worker.address)
+                self._start(self._give_up(worker.address, patience))
+        return workers
+
+    def lease(self, run: str, addresses: Collection[str]) -> list[str]:
+        """All or none, first come first served. Returns those that stand in the way."""
+        mine = self._runs[run]
+        mine.leased, mine.wanted, mine.ticket = (
+            frozenset(),
+            frozenset(addresses),
+            mine.ticket or next(self._tickets),
+        )
+        others = [other for _, other in self._live_runs()]
+        ahead = [
+            other.leased | (other.wanted if other.ticket < mine.ticket else frozenset()) for other in others
+        ]
+        if not (taken := mine.wanted & frozenset().union(*ahead)):
+            mine.leased, mine.wanted, mine.ticket = mine.wanted, frozenset(), 0
+        return sorted(taken)
+
+    async def forward(self, addresses: Sequence[str], call: bytes) -> dict[str, bytes | str]:
+        """Each worker's reply or, as text, what became of it."""
+        replies = await asyncio.gather(*(self._forward(address, call) for address in addresses))
+        return dict(zip(addresses, replies, strict=True))
+
+    async def open_tracker(self, run: str, host: str, port: int) -> int | None:
+        """Returns its port, or None while another run has that one."""
+        await self._stop_tracker(self._runs[run])
+        if port and any(other.tracker and other.tracker.port == port for other in self._runs.values()):
+            return None
+        tracker = self._runs[run].tracker = Tracker(host, self.hosts()[0], port)
+        return tracker.port
+
+    def start_tracker(self, run: str, ranks: int) -> None:
+        if tracker := self._runs[run].tracker:
+            tracker.start(ranks)
+
+    def guard_tracker(self, run: str) -> None:
+        if tracker := self._runs[run].tracker:
+            tracker.drop_strangers()
+
+    def hosts(self) -> list[str]:
+        """This machine's addresses: those that workers have connected to, then the one it gives out."""
+        used = [stream.comm.local_address for stream in self._scheduler.stream_comms.values() if stream.comm]
+        hosts = [get_address_host(a) for a in [*used, self._scheduler.address] if not a.startswith("inproc")]
+        return sorted(dict.fromkeys(hosts), key=lambda host: host.startswith("127.")) or ["127.0.0.1"]
+
+    async def end_attempt(self, run: str) -> None:
+        if state := self._runs.get(run):
+            state.leased = state.wanted = frozenset()
+            await self._stop_tracker(state)
+
+    async def forget(self, names: Collection[str]) -> None:
+        """End the runs of these names or clients, and have the workers drop what they keep for them."""
+        for run in [run for run, state in self._runs.items() if run in names or state.client in names]:
+            await self._stop_tracker(self._runs.pop(run, _Run("")))
+        telling = self._start(self.forward(list(self._installed), calls.pack("forget", names)))
+        await asyncio.wait([telling], timeout=1)  # a frozen worker must not hold up the result
+
+    def inventory(self) -> list[str]:
+        return list(self._runs)
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self._start(self.forget([client]))
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
+        self._installed.discard(worker)
+        if (departure := self._stations.pop(worker, None)) is not None:
+            departure.set_result(None)
+
+    async def close(self) -> None:
+        for state in list(self._runs.values()):
+            await self._stop_tracker(state)
+
+    def _live_runs(self) -> list[tuple[str, _Run]]:
+        """A frozen client stops renewing, and its lease lapses."""
+        return [
+            (name, run) for name, run in self._runs.items() if time.monotonic() - run.heard < _LEASE_SECONDS
+        ]
+
+    def _describe(self, state: WorkerState, now: float, leased: set[str]) -> WorkerInfo:
+        tasks = itertools.islice(state.processing - state.long_running, 8)
+        return WorkerInfo(
+            address=state.address,
+            host=state.host,
+            threads=state.nthreads,
+            memory_limit=state.memory_limit or 0,
+            has_nanny=bool(state.nanny),
+            retiring=state.status not in (Status.running, Status.paused, Status.init),
+            paused=state.status is Status.paused,
+            busy=any(not task.prefix.name.startswith("dxgb") for task in tasks),
+            leased=state.address in leased,
+            silence=now - max(state.last_seen, self._awake_since),
+        )
+
+    async def _forward(self, address: str, call: bytes) -> bytes | str:
+        if address in self._scheduler.workers:
+            departure = self._stations.setdefault(address, asyncio.get_running_loop().create_future())
+            sending = asyncio.ensure_future(self._send(address, call))
+            await asyncio.wait([sending, departure], return_when=asyncio.FIRST_COMPLETED)
+            sending.cancel()
+            if sending.done():
+                with suppress(OSError):
+                    return sending.result()
+                await asyncio.wait([departure], timeout=1)
+            if not departure.done():
+                return "dropped its connection"
+        return self._causes.get(address, "left the cluster: it died, was killed or was retired")
+
+    async def _send(self, address: str, call: bytes) -> bytes:
+        worker = self._scheduler.rpc(address)
+        if address not in self._installed:
+            try:
+                await worker.run(function=dumps(station.install))
+            except (ImportError, AttributeError) as error:
+                raise ClusterError(
+                    f"Worker {address} cannot load dxgb: {error}. Install the client's dxgb on every worker."
+                ) from None
+            self._installed.add(address)
+        reply: bytes = await getattr(worker, calls.HANDLER)(call=call)
+        return reply
+
+    async def _give_up(self, address: str, patience: float) -> None:
+        try:
+            if not await self._is_computing(address) and (state := self._scheduler.workers.get(address)):
+                if time.time() - state.last_seen > patience:
+                    self._causes[address] = (
+                        f"was given up after {patience:g} s of silence: it is frozen or cut off"
+                    )
+                    await self._scheduler.remove_worker(address, stimulus_id=f"dxgb-silent-{time.time()}")
+        finally:
+            self._suspects.discard(address)
+
+    async def _is_computing(self, address: str) -> bool:
+        """Code that holds the GIL silences a worker too. Its nanny can see that it still runs."""
+        with suppress(Exception):
+            nanny = self._scheduler.rpc(self._scheduler.workers[address].nanny)
+            reply = await asyncio.wait_for(nanny.run(function=dumps(_child_is_computing)), 3)
+            return reply["result"] is True
+        return False
+
+    async def _stop_tracker(self, run: _Run) -> None:
+        tracker, run.tracker = run.tracker, None
+        if tracker is not None:
+            await asyncio.to_thread(tracker.stop)
+
+    def _start(self, chore: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._chores.add(task := asyncio.create_task(chore))
+        task.add_done_callback(self._chores.discard)
+        return task
+
+
+async def _child_is_computing(dask_worker: Nanny) -> bool:
+    process = psutil.Process(dask_worker.pid)
+    process.cpu_percent()
+    await asyncio.sleep(1)
+    return bool(process.cpu_percent() > 5)

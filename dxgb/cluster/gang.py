@@ -1,0 +1,168 @@
+"""One attempt: launch a rank on each leased worker, watch them all, and stop them all."""
+
+import asyncio
+import pickle
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dask.task_spec import DataNode, Task
+from distributed import Future
+
+from dxgb import config
+from dxgb.boosting.ledger import Ledger
+from dxgb.cluster.meeting import invite
+from dxgb.cluster.rank import Orders, Report, Stage
+from dxgb.cluster.session import Session
+from dxgb.cluster.station import Share, Slot, run_rank
+from dxgb.cluster.supply import Supply
+from dxgb.data.graphs import Graph, mapping
+from dxgb.errors import AttemptError, ClusterError, listing
+from dxgb.events import Phase, RankReported
+
+_TICK_SECONDS = 0.25
+_LATE_SECONDS = 2  # before a wait is worth a message
+_LAST_WORDS_SECONDS = 2
+
+
+class Gang:
+    def __init__(self, session: Session, number: int, threads: Mapping[str, int], ledger: Ledger) -> None:
+        """`threads` has an entry for each rank's worker, in rank order."""
+        self._session, self._number, self._threads, self._ledger = session, number, threads, ledger
+        self._name, self._addresses = f"{session.run}-{number}", list(threads)
+        self._reports: dict[str, Report] = {}
+        self._lost: list[BaseException] = []
+        self._news = asyncio.Event()
+        self._followers: list[asyncio.Task[None]] = []
+        self._futures: list[Future[Any]] = []
+
+    async def open(self, orders: Orders, slots: Sequence[Slot]) -> Mapping[str, Mapping[Slot, str]]:
+        """Returns the keys of what each worker holds already."""
+        return await self._session.tell(
+            self._addresses, "open", self._session.client.id, self._name, orders, slots
+        )
+
+    def launch(
+        self, address: str, train: Share, validation: Mapping[str, Share], needed: Sequence[Supply]
+    ) -> None:
+        graph, client = Graph(), self._session.client
+        blocks = {supply.slot: supply.blocks(address, graph) for supply in needed}
+        # The cuts go apart from the rank: they must run where their blocks are.
+        self._futures += (
+            client.get(graph.tasks, list(graph.tasks), sync=False, priority=10) if graph.tasks else []
+        )
+        key = f"dxgb-rank-{self._name}-{self._addresses.index(address)}"
+        shares = DataNode(None, train), DataNode(None, validation)
+        task = Task(key, run_rank, self._name, self._threads[address], *shares, mapping(blocks))
+        self._futures += client.get({key: task}, [key], workers=[address], sync=False, priority=10)
+        self._followers.append(asyncio.create_task(self._follow(address)))
+
+    async def run(self, should_regroup: Callable[[float], bool]) -> bool:
+        """Returns whether the boosting has finished. `should_regroup` is given the seconds spent preparing."""
+        session, began = self._session, time.monotonic()
+        await self._reach(Stage.PREPARING, config.timeout("start"), self._explain_delay)
+        session.log.enter(Phase.BINNING)
+        await self._reach(Stage.READY)
+        invitations = await invite(session, self._addresses) if len(self._addresses) > 1 else {}
+        session.log.enter(Phase.BOOSTING)
+        await session.tell(self._addresses, "release", self._name, invitations)
+        await self._reach(Stage.CONNECTED, config.timeout("connect"))
+        preparing = time.monotonic() - began
+        while not await self._within(_LATE_SECONDS, Stage.ENDED):
+            await session.ask("guard_tracker", session.run)
+            if should_regroup(preparing):
+                return False
+        return True
+
+    async def close(self) -> None:
+        """Stop the ranks, take the rounds they had finished, and raise the first cause if a rank has it."""
+        session = self._session
+        try:
+            if running := [address for address in self._addresses if self._stage(address) is not Stage.ENDED]:
+                stopping = asyncio.create_task(session.try_to(session.tell(running, "stop", self._name)))
+                await asyncio.wait([stopping, *self._followers], timeout=_LAST_WORDS_SECONDS)
+                stopping.cancel()
+        finally:
+            for follower in self._followers:
+                follower.cancel()
+            for future in self._futures:
+                future.release()
+            await session.try_to(session.ask("end_attempt", session.run))
+
+    def first_cause(self) -> BaseException | None:
+        """A rank's own exception, else a lost worker, else a broken collective."""
+        for address, report in self._reports.items():
+            if report.error is not None:
+                error: BaseException = pickle.loads(report.error)
+                error.add_note(f"Raised on worker {address}, rank {self._addresses.index(address)}.")
+                return error
+        return self._lost[0] if self._lost else None
+
+    def _stage(self, address: str) -> Stage:
+        return self._reports[address].stage if address in self._reports else Stage.QUEUED
+
+    async def _follow(self, address: str) -> None:
+        patience = 0.5 if address == self._addresses[0] else 1.0
+        try:
+            while (seen := self._stage(address)) is not Stage.ENDED:
+                report = (await self._session.tell([address], "report", self._name, seen, patience))[address]
+                self._reports[address] = report
+                self._ledger.take(report.segments, report.messages, report.replacement)
+                self._session.log.emit(RankReported(self._number, address, report.status))
+                self._news.set()
+        except Exception as error:
+            self._lost.append(error)
+            self._news.set()
+
+    async def _reach(
+        self,
+        stage: Stage,
+        limit: float | None = None,
+        explain: Callable[[list[str]], str | None] | None = None,
+    ) -> None:
+        waited = 0.0
+        while not await self._within(_LATE_SECONDS, stage):
+            waited += _LATE_SECONDS
+            late = [address for address in self._addresses if self._stage(address) < stage]
+            if reason := explain and explain(late):
+                self._session.held_up(reason)
+            if limit is not None and waited >= limit:
+                if explain is None:
+                    raise AttemptError(
+                        f"the ranks on {listing(late)} did not connect to each other within {limit:g} s; "
+                        "a firewall may be in the way (see dxgb.worker-port)"
+                    )
+                raise ClusterError(
+                    f"The ranks on {listing(late)} did not start within {limit:g} s. Free those workers of "
+                    "their other tasks or data, or raise dxgb.timeouts.start."
+                )
+
+    async def _within(self, seconds: float, stage: Stage) -> bool:
+        deadline = time.monotonic() + seconds
+        while True:
+            self._check()
+            if all(self._stage(address) >= stage for address in self._addresses):
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            self._news.clear()
+            timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._news.set)
+            await self._news.wait()
+            timer.cancel()
+
+    def _check(self) -> None:
+        if cause := self.first_cause():
+            raise cause
+        self._ledger.check()
+        for address, report in self._reports.items():
+            if report.broken:
+                raise AttemptError(f"the rank on {address} lost its peers ({report.broken[:200]})")
+        if any(future.status in ("error", "cancelled") for future in self._futures):
+            raise AttemptError("a rank's partitions were lost on their way to it")
+
+    def _explain_delay(self, late: list[str]) -> str | None:
+        workers = [self._session.workers[address] for address in late if address in self._session.workers]
+        if paused := [worker.address for worker in workers if worker.paused]:
+            return f"Waiting for {listing(paused)}, which Dask has paused for lack of memory."
+        busy = [worker.address for worker in workers if worker.busy]
+        return f"Waiting for {listing(busy)}, busy with other tasks." if busy else None

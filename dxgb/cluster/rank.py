@@ -1,0 +1,164 @@
+"""One rank of one attempt, on its worker: prepare, wait for the others, boost, and say how it goes."""
+
+import asyncio
+import pickle
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import cloudpickle
+import xgboost
+from tblib import pickling_support
+
+from dxgb.boosting import compat
+from dxgb.boosting.job import Job, Segment
+from dxgb.boosting.loop import Loop
+from dxgb.boosting.meter import Meter
+from dxgb.boosting.peers import Peers
+from dxgb.boosting.preparation import Holding, Layout, Start, prepare
+from dxgb.cluster.collective import Invitation, Membership
+from dxgb.errors import AttemptError
+from dxgb.events import RankStatus
+
+Holdings = tuple[Holding, Mapping[str, Holding]]  # training, and validation by name
+
+
+class Stage(IntEnum):
+    QUEUED = 0
+    PREPARING = 1
+    READY = 2
+    CONNECTED = 3
+    ENDED = 4
+
+
+@dataclass(frozen=True)
+class Orders:
+    """The same for every rank of an attempt."""
+
+    run: str
+    job: Job
+    start: Start
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Report:
+    stage: Stage
+    status: RankStatus
+    segments: list[Segment]
+    messages: list[str]  # that XGBoost would have printed
+    error: bytes | None = None  # pickled; the cause of a failure, if it lies with this rank
+    broken: str | None = None  # why the rank ended early, if the cause lies elsewhere
+    replacement: bytes | None = None
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class Rank:
+    """`work` runs in a task's thread. The other methods run on the worker's event loop."""
+
+    def __init__(self, orders: Orders, worker_lives: Callable[[], bool]) -> None:
+        self.job = orders.job
+        self._orders, self._worker_lives = orders, worker_lives
+        self._meter = Meter(orders.start.first_round)
+        self._membership = Membership()
+        self._stage = Stage.QUEUED
+        self._segments: deque[Segment] = deque()
+        self._messages: deque[str] = deque(maxlen=1000)
+        self._outcome: dict[str, bytes | str | None] = {}
+        self._invitation: Invitation | None = None
+        self._released, self._stopped = threading.Event(), threading.Event()
+        self._changed, self._loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def release(self, invitation: Invitation | None) -> None:
+        """Start boosting. A lone rank needs no collective."""
+        self._invitation = invitation
+        self._released.set()
+
+    async def report(self, seen: Stage, patience: float) -> Report:
+        """Answers as soon as the rank is past the stage last seen."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                while self._stage <= seen:
+                    await self._changed.wait()
+                    self._changed.clear()
+        stage = self._stage  # read first: a rank that has ended has sent everything
+        segments = [self._segments.popleft() for _ in range(len(self._segments))]
+        messages = [self._messages.popleft() for _ in range(len(self._messages))]
+        report = Report(stage, self._meter.status(), segments, messages)
+        return replace(report, **self._outcome) if stage is Stage.ENDED else report  # type: ignore[arg-type]
+
+    async def stop(self) -> None:
+        self._stopped.set()
+        self._released.set()
+        if self._stage is Stage.QUEUED:
+            self._outcome, self._stage = {"broken": "it was stopped"}, Stage.ENDED
+            self._changed.set()
+        while self._stage is not Stage.ENDED:
+            self._membership.sever()
+            await asyncio.sleep(0.02)
+
+    def work(self, hold: Callable[[], Holdings], threads: int, turn: threading.Lock) -> None:
+        """`turn` keeps a rank off the matrices while one of an earlier attempt is still winding down."""
+        try:
+            self._check()
+            self._enter(Stage.PREPARING)
+            verbosity = int(self._orders.job.recipe.params.get("verbosity", 1))
+            with turn, compat.messages_to(self._messages.append), xgboost.config_context(verbosity=verbosity):
+                self._boost(hold(), threads)
+        except BaseException as error:
+            if isinstance(error, _StoppedError | AttemptError) or compat.is_collective_error(error):
+                self._outcome = {"broken": compat.plain_message(error) or "it was stopped"}
+            else:
+                self._outcome = {"error": _pickled(error)}
+            traceback.clear_frames(error.__traceback__)
+        finally:
+            self._enter(Stage.ENDED)
+
+    def _boost(self, holdings: Holdings, threads: int) -> None:
+        job, start, (train, validation) = self._orders.job, self._orders.start, holdings
+        ready = prepare(job, start, self._orders.layout, train, validation, threads, self._meter, self._check)
+        self._enter(Stage.READY)
+        while not self._released.wait(1):
+            self._check()
+        self._check()
+        with ExitStack() as stack:
+            if self._invitation is not None:
+                stack.enter_context(self._membership.joined(self._invitation))
+            self._enter(Stage.CONNECTED)
+            peers = stack.enter_context(closing(Peers(self._meter)))
+            loop = Loop(job, start, ready, peers, self._meter, self._segments.append, self._check)
+            finish = stack.enter_context(closing(loop)).run()
+        self._outcome = {"replacement": finish.replacement}
+        if finish.margins is not None:
+            for name, holding in validation.items():
+                holding.margins[self._orders.run] = finish.validation_margins[name]
+            train.margins[self._orders.run] = finish.margins
+
+    def _check(self) -> None:
+        if self._stopped.is_set() or not self._worker_lives():
+            raise _StoppedError
+        if self._stage is Stage.PREPARING:
+            self._meter.sample_memory()
+
+    def _enter(self, stage: Stage) -> None:
+        self._stage = stage
+        with suppress(RuntimeError):  # the worker's loop has closed
+            self._loop.call_soon_threadsafe(self._changed.set)
+
+
+def _pickled(error: BaseException) -> bytes:
+    """With its traceback. One that does not survive pickling goes as a RuntimeError with its text."""
+    try:
+        pickling_support.install(error)
+        packed: bytes = cloudpickle.dumps(error)
+        pickle.loads(packed)
+    except Exception:
+        return pickle.dumps(RuntimeError("".join(traceback.format_exception(error))))
+    return packed

@@ -1,0 +1,157 @@
+"""One run's line to the scheduler and, through it, to the workers."""
+
+import asyncio
+import time
+import uuid
+import weakref
+from collections.abc import Collection, Coroutine, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from distributed import Client
+
+from dxgb import config
+from dxgb.cluster import calls, coordinator, scratch
+from dxgb.cluster.sizing import WorkerInfo
+from dxgb.cluster.station import versions
+from dxgb.errors import AttemptError, ClusterError, listing
+from dxgb.events import EventLog, Notice, Waiting
+
+Result = TypeVar("Result")
+_BEAT_SECONDS = 0.5
+_QUIET_SECONDS = 8
+_WIND_DOWN_SECONDS = 5
+
+_installed: "weakref.WeakSet[Client]" = weakref.WeakSet()
+
+
+class Session:
+    def __init__(self, client: Client, log: EventLog) -> None:
+        self.client, self.log = client, log
+        self.run = uuid.uuid4().hex
+        self.workers: dict[str, WorkerInfo] = {}
+        self.temporary: list[str] = []  # the tokens of data sets that the workers drop with the run
+        self._patience, self._deserted = config.timeout("silence"), config.timeout("workers")
+        self._greeted: set[str] = set()
+        self._reason = ""
+
+    async def supervise(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Do `work` while the lease is renewed and silent workers are given up. Then leave nothing behind."""
+        working = asyncio.ensure_future(self._after_first_beat(work))
+        beating = asyncio.ensure_future(self._keep_beating())
+        try:
+            await asyncio.wait([working, beating], return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                beating.result()
+            return working.result()
+        finally:
+            for task in (working, beating):
+                task.cancel()
+            await asyncio.gather(working, beating, return_exceptions=True)
+            work.close()
+            await self.try_to(self.ask("forget", [self.run, *self.temporary]))
+
+    async def ask(self, method: str, *arguments: Any) -> Any:
+        """Call the coordinator."""
+        return await _ask(self.client, method, *arguments)
+
+    async def tell(self, addresses: Iterable[str], method: str, *arguments: Any) -> dict[str, Any]:
+        """Call the station of each worker. If one is lost, the attempt is."""
+        replies = await self.ask("forward", list(addresses), calls.pack(method, *arguments))
+        if lost := {address: fate for address, fate in replies.items() if isinstance(fate, str)}:
+            raise AttemptError("; ".join(f"worker {a} {fate}" for a, fate in list(lost.items())[:3]), lost)
+        return {address: calls.unpack(reply) for address, reply in replies.items()}
+
+    async def try_to(self, call: Coroutine[Any, Any, Any], seconds: float = _WIND_DOWN_SECONDS) -> None:
+        """For winding down, where a second failure must neither hide the first nor hang."""
+        with suppress(ClusterError, TimeoutError):
+            await asyncio.wait_for(call, seconds)
+
+    async def refresh(self) -> dict[str, WorkerInfo]:
+        workers = await self.ask("beat", self.run, self.client.id, self._patience)
+        self.workers = {worker.address: worker for worker in workers if not worker.retiring}
+        return self.workers
+
+    async def greet(self, addresses: Collection[str], clean_up: bool = False) -> scratch.Freed:
+        """Check the versions of workers not seen before."""
+        freed, ours = scratch.Freed(), versions()
+        if new := set(addresses) - self._greeted:
+            for address, (theirs, swept) in (await self.tell(new, "greet", clean_up)).items():
+                freed += swept
+                if odd := [
+                    f"{name} {theirs[name]} (here {ours[name]})"
+                    for name in ours
+                    if theirs[name] != ours[name]
+                ]:
+                    raise ClusterError(f"Worker {address} has {', '.join(odd)}. Install the same on all.")
+            self._greeted |= new
+        return freed
+
+    async def clean_up(self) -> None:
+        wanted = bool(config.setting("clean-up"))
+        freed = await asyncio.to_thread(scratch.sweep, scratch.default_places() if wanted else [])
+        with suppress(AttemptError):
+            freed += await self.greet(self.workers, wanted)
+        if freed:
+            self.log.emit(Notice(str(freed)))
+
+    def held_up(self, reason: str) -> None:
+        if reason != self._reason:
+            self._reason = reason
+            self.log.emit(Waiting(reason))
+
+    async def _after_first_beat(self, work: Coroutine[Any, Any, Result]) -> Result:
+        await self.refresh()
+        return await work
+
+    async def _keep_beating(self) -> None:
+        last_seen = time.monotonic()
+        while True:
+            await asyncio.sleep(_BEAT_SECONDS)
+            if await self.refresh():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > self._deserted:
+                raise ClusterError(
+                    f"The cluster has had no workers for {self._deserted:g} s. Start some, or raise "
+                    "dxgb.timeouts.workers."
+                )
+            if quiet := [
+                worker.address for worker in self.workers.values() if worker.silence > _QUIET_SECONDS
+            ]:
+                self.held_up(f"Waiting for {listing(quiet)}, which the scheduler has not heard from.")
+
+
+def forget_later(client: Client, token: str) -> None:
+    """Have the workers drop a data set. Safe from any thread, and from a finaliser."""
+
+    async def forget() -> None:
+        with suppress(ClusterError):
+            await _ask(client, "forget", [token])
+
+    if client.status == "running" and client.loop is not None:
+        client.loop.add_callback(forget)
+
+
+async def _ask(client: Client, method: str, *arguments: Any) -> Any:
+    if client not in _installed:
+        await _install(client)
+    try:
+        if client.scheduler is None:
+            raise ConnectionError("the client has closed")
+        reply = await getattr(client.scheduler, calls.HANDLER)(call=calls.pack(method, *arguments))
+    except (OSError, RuntimeError) as error:
+        raise ClusterError(
+            f"The connection to the scheduler failed: {error}. Start the cluster again and repeat the call; "
+            "with checkpoint= it carries on where it was."
+        ) from None
+    return calls.unpack(reply)
+
+
+async def _install(client: Client) -> None:
+    try:
+        await client.run_on_scheduler(coordinator.install)
+    except (ImportError, AttributeError) as error:
+        raise ClusterError(
+            f"The scheduler cannot load dxgb: {error}. Install the client's dxgb there too."
+        ) from None
+    _installed.add(client)

@@ -1,0 +1,161 @@
+"""What dxgb keeps on a worker: its ranks, the old model, and the matrices of open data sets."""
+
+import asyncio
+import platform
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import xgboost
+from distributed import Worker, get_worker, secede
+from distributed.core import Status
+
+import dxgb
+from dxgb.boosting.preparation import Holding
+from dxgb.cluster import calls, scratch, tracker
+from dxgb.cluster.collective import Invitation
+from dxgb.cluster.placement import Piece
+from dxgb.cluster.rank import Holdings, Orders, Rank, Report, Stage
+from dxgb.data.block import Block
+from dxgb.data.shard import Shard, Span
+from dxgb.data.spool import use_disk_of
+from dxgb.errors import AttemptError, RecoveryError
+
+Slot = tuple[str, str]  # a Dataset's token, and the role it has in the run
+
+
+@dataclass(frozen=True)
+class Share:
+    """A rank's part of one data set."""
+
+    slot: Slot
+    key: str
+    pieces: Sequence[Piece]
+    positions: Sequence[int]  # of each piece's first row in the whole data set
+    digests: Sequence[int]  # of each piece's partition
+
+
+def versions() -> dict[str, str]:
+    """What must be the same on the client and the workers."""
+    python = ".".join(platform.python_version_tuple()[:2])
+    return {"Python": python, "dxgb": dxgb.__version__, "XGBoost": xgboost.__version__}
+
+
+def install(dask_worker: Worker) -> None:
+    if calls.HANDLER not in dask_worker.handlers:
+        use_disk_of(dask_worker)
+        dask_worker.extensions[calls.HANDLER] = station = Station(dask_worker)
+        dask_worker.handlers[calls.HANDLER] = calls.handler_for(station)
+
+
+def run_rank(attempt: str, threads: int, train: Share, validation: Mapping[str, Share], blocks: Any) -> None:
+    """The task of one rank. `blocks` has, by slot, a block for each piece, unless the worker holds them."""
+    station = get_worker().extensions.get(calls.HANDLER)
+    if station is not None:
+        station.run_rank(attempt, threads, train, validation, blocks)
+
+
+def cut(block: Block, start: int, stop: int) -> tuple[Block, int]:
+    """The rows that another worker needs, and the digest of the partition that they are from."""
+    return block.slice(start, stop), block.digest
+
+
+class Station:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._ranks: dict[str, tuple[str, Rank]] = {}  # by attempt, with the run
+        self._models: dict[str, bytes] = {}  # by run
+        self._holdings: dict[Slot, Holding] = {}
+        self._owners: dict[str, str] = {}  # the client of each run and data set
+        self._turn = threading.Lock()
+        self._stopping: set[asyncio.Task[None]] = set()
+
+    async def greet(self, clean_up: bool) -> tuple[dict[str, str], scratch.Freed]:
+        places = scratch.default_places(self._worker.local_directory) if clean_up else []
+        return versions(), await asyncio.to_thread(scratch.sweep, places)
+
+    async def probe(self, host: str, port: int, seconds: float) -> tuple[str | None, str]:
+        return await asyncio.to_thread(tracker.probe, host, port, seconds)
+
+    def receive_model(self, client: str, run: str, model: bytes) -> None:
+        self._owners[run], self._models[run] = client, model
+
+    def open(self, client: str, attempt: str, orders: Orders, slots: Collection[Slot]) -> dict[Slot, str]:
+        """Expect a rank. Returns the keys of what this worker holds already."""
+        orders = replace(orders, start=replace(orders.start, old=self._models.get(orders.run)))
+        self._owners |= dict.fromkeys([orders.run, *(token for token, _ in slots)], client)
+        self._ranks[attempt] = orders.run, Rank(orders, self._lives)
+        return {slot: self._holdings[slot].key for slot in slots if slot in self._holdings}
+
+    def release(self, attempt: str, invitations: Mapping[str, Invitation]) -> None:
+        self._rank(attempt).release(invitations.get(self._worker.address))
+
+    async def report(self, attempt: str, seen: Stage, patience: float) -> Report:
+        return await self._rank(attempt).report(seen, patience)
+
+    def stop(self, attempt: str) -> None:
+        if attempt in self._ranks:
+            self._stopping.add(task := asyncio.create_task(self._ranks[attempt][1].stop()))
+            task.add_done_callback(self._stopping.discard)
+
+    def forget(self, names: Collection[str]) -> None:
+        """Drop the attempts, runs and data sets of these names, and all that clients of these names own."""
+        names = {*names, *(name for name, client in self._owners.items() if client in names)}
+        for attempt in [a for a, (run, _) in self._ranks.items() if a in names or run in names]:
+            self.stop(attempt)
+            del self._ranks[attempt]
+        for slot in [slot for slot in list(self._holdings) if slot[0] in names]:
+            del self._holdings[slot]
+        for name in names:
+            self._models.pop(name, None)
+            self._owners.pop(name, None)
+
+    def inventory(self) -> list[str]:
+        """The names of all that is kept here."""
+        return sorted({*self._ranks, *self._models, *self._owners, *(token for token, _ in self._holdings)})
+
+    def run_rank(
+        self, attempt: str, threads: int, train: Share, validation: Mapping[str, Share], blocks: Any
+    ) -> None:
+        if (entry := self._ranks.get(attempt)) is None:
+            return
+
+        def hold() -> Holdings:
+            held = {name: self._hold(share, blocks, entry[1]) for name, share in validation.items()}
+            return self._hold(train, blocks, entry[1]), held
+
+        # A rank that kept its thread could block a task that one of its peers is waiting for.
+        secede()
+        entry[1].work(hold, threads, self._turn)
+
+    def _hold(self, share: Share, blocks: Any, rank: Rank) -> Holding:
+        if share.slot in self._holdings and self._holdings[share.slot].key == share.key:
+            return self._holdings[share.slot]
+        self._holdings.pop(share.slot, None)
+        spans = [
+            _span(*item)
+            for item in zip(blocks[share.slot], share.pieces, share.positions, share.digests, strict=True)
+        ]
+        holding = Holding(share.key, Shard(spans, rank.job.schema, rank.job.classes))
+        if share.slot[0] in self._owners:
+            self._holdings[share.slot] = holding
+        return holding
+
+    def _rank(self, attempt: str) -> Rank:
+        if attempt not in self._ranks:
+            raise AttemptError(f"worker {self._worker.address} dropped its rank", [self._worker.address])
+        return self._ranks[attempt][1]
+
+    def _lives(self) -> bool:
+        return self._worker.status not in (Status.closing, Status.closed, Status.failed)
+
+
+def _span(given: Block | tuple[Block, int], piece: Piece, position: int, expected: int) -> Span:
+    block, digest = given if isinstance(given, tuple) else (given, given.digest)
+    if digest != expected:
+        raise RecoveryError(
+            f"partition {piece.partition} came out with other rows when it was computed again"
+        )
+    first = 0 if isinstance(given, tuple) else piece.start
+    return Span(block, first, first + piece.rows, position)

@@ -1,0 +1,133 @@
+"""Keeping a data set's blocks on the workers, and dealing them out to the ranks."""
+
+import asyncio
+import hashlib
+import weakref
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any
+
+from dask.base import is_dask_collection
+from dask.task_spec import List, TaskRef
+from distributed import Client, KilledWorker, futures_of, wait
+
+from dxgb.cluster import placement
+from dxgb.cluster.placement import Partition, Piece, Placement
+from dxgb.cluster.session import forget_later
+from dxgb.cluster.station import Share, cut
+from dxgb.data.dataset import Dataset
+from dxgb.data.graphs import Graph
+from dxgb.data.summary import Summary
+from dxgb.data.survey import Survey, survey
+from dxgb.errors import AttemptError, RecoveryError
+
+
+class Supply:
+    """One data set in one role of one run."""
+
+    def __init__(self, client: Client, dataset: Dataset, role: str, points: int) -> None:
+        self.dataset, self.slot = dataset, (dataset.token, role)
+        self._client, self._points = client, points
+        self._partitions: list[Partition] = []
+        self._placement: Placement = {}
+        self._digest: str | None = None
+
+    @property
+    def survey(self) -> Survey:
+        found: Survey = self.dataset.kept["survey"]
+        return found
+
+    @property
+    def summary(self) -> Summary:
+        return self.survey.summary
+
+    async def load(self) -> None:
+        """Return when every block is on some worker. What is there already is not loaded again."""
+        try:
+            if not await self._is_loaded():
+                self.dataset.kept["survey"] = await survey(self._client, self.dataset, self._points)
+                self.dataset.on_close(
+                    self._client.id, partial(_forget, weakref.ref(self._client), self.dataset.token)
+                )
+        except KilledWorker as error:
+            address = error.last_worker.address
+            raise AttemptError(
+                f"worker {address} and others died while loading the data", [address]
+            ) from None
+        except CancelledError:
+            self._check_sources()
+            raise AttemptError("a worker was lost with data that it had been sent") from None
+        self._digest = self._digest or self.summary.digest
+        if self._digest != self.summary.digest:
+            raise RecoveryError("the data came out with other rows when it was computed again")
+
+    async def locate(self) -> Mapping[str, int]:
+        """How many of the rows each worker holds."""
+        holders = await self._client.who_has(self.survey.blocks)
+        self._partitions = [
+            Partition(extent.rows, holders.get(block.key, ()), extent.query_cuts)
+            for block, extent in zip(self.survey.blocks, self.summary.extents, strict=True)
+        ]
+        held: Counter[str] = Counter()
+        for partition in self._partitions:
+            held.update(dict.fromkeys(partition.holders, partition.rows))
+        # A matrix built earlier counts for more than raw rows do.
+        held.update(dict.fromkeys(self.dataset.kept.get(self.slot, ()), self.summary.rows))
+        return held
+
+    def place(self, workers: Sequence[str], *, drop_idle: bool = False) -> list[str]:
+        """Returns the workers that got a share."""
+        carried = placement.carry_over(self.dataset.kept.get(self.slot, {}), workers)
+        placed = carried or placement.place(self._partitions, workers)
+        self._placement = {worker: pieces for worker, pieces in placed.items() if pieces or not drop_idle}
+        self.dataset.kept[self.slot] = self._placement
+        return list(self._placement)
+
+    def share(self, worker: str, encoding: str) -> Share:
+        pieces, summary = self._placement[worker], self.summary
+        key = hashlib.sha256(repr((summary.digest, encoding, pieces)).encode()).hexdigest()
+        positions = [summary.positions[piece.partition] + piece.start for piece in pieces]
+        return Share(self.slot, key, pieces, positions, [summary.extents[p.partition].digest for p in pieces])
+
+    def blocks(self, worker: str, graph: Graph) -> Any:
+        """Of a partition that lies elsewhere, only the rows that the worker needs travel."""
+        blocks = []
+        for piece in self._placement[worker]:
+            block = TaskRef(self.survey.blocks[piece.partition].key)
+            whole = piece.rows == self._partitions[piece.partition].rows
+            blocks.append(
+                block
+                if whole or self._holds(worker, piece)
+                else graph.add(cut, block, piece.start, piece.stop)
+            )
+        return List(*blocks)
+
+    def nbytes(self, worker: str, *, moving: bool = False) -> int:
+        pieces = [piece for piece in self._placement[worker] if not (moving and self._holds(worker, piece))]
+        extents = [self.summary.extents[piece.partition] for piece in pieces]
+        return sum(
+            extent.nbytes * piece.rows // extent.rows for piece, extent in zip(pieces, extents, strict=True)
+        )
+
+    def _holds(self, worker: str, piece: Piece) -> bool:
+        return worker in self._partitions[piece.partition].holders
+
+    async def _is_loaded(self) -> bool:
+        found = self.dataset.kept.get("survey")
+        if found is None or found.blocks[0].client is not self._client or found.points < self._points:
+            return False
+        if pending := [block for block in found.blocks if not block.done()]:
+            await asyncio.gather(wait(pending), return_exceptions=True)
+        return all(block.status == "finished" for block in found.blocks)
+
+    def _check_sources(self) -> None:
+        collections = filter(is_dask_collection, (self.dataset.data, *self.dataset.beside.values()))
+        if any(future.status in ("cancelled", "lost") for future in futures_of(list(collections))):
+            raise RecoveryError("the data was scattered or cancelled, so Dask cannot compute it again")
+
+
+def _forget(client: "weakref.ref[Client]", token: str) -> None:
+    if (alive := client()) is not None:
+        forget_later(alive, token)

@@ -1,0 +1,68 @@
+"""The Rabit tracker, which introduces the ranks to each other. It runs in the scheduler's process."""
+
+import socket
+from contextlib import suppress
+
+import xgboost
+from xgboost.tracker import RabitTracker
+
+from dxgb.cluster import sockets
+from dxgb.errors import ClusterError
+
+
+class Tracker:
+    """It holds its port first with a plain socket: one probe of the real tracker would block it."""
+
+    def __init__(self, host: str, fallback: str, port: int) -> None:
+        """It listens at `host` if that is an address of this machine, and else at `fallback`."""
+        self._rabit: RabitTracker | None = None
+        self._lingering: set[int] = set()
+        self._address = _local_address(host) or _local_address(fallback) or fallback
+        family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
+        try:
+            self._placeholder = socket.create_server((self._address, port), family=family, backlog=4096)
+        except OSError as error:
+            raise ClusterError(
+                f"The tracker cannot listen at {self._address}, port {port}: {error.strerror}. "
+                "Free the port, or set dxgb.tracker.port to another, or to 0."
+            ) from None
+        self.port: int = self._placeholder.getsockname()[1]
+
+    def start(self, ranks: int) -> None:
+        self._placeholder.close()
+        self._rabit = RabitTracker(ranks, self._address, self.port, sortby="task")
+        self._rabit.start()
+
+    def drop_strangers(self) -> None:
+        """Once the ranks have met, a connection that lasts from one call to the next is not theirs."""
+        connections = sockets.on_port(self.port, listening=False)
+        sockets.sever(connections & self._lingering)
+        self._lingering = connections
+
+    def stop(self) -> None:
+        self._placeholder.close()
+        rabit, self._rabit = self._rabit, None
+        if rabit is not None:
+            sockets.sever(sockets.on_port(self.port, listening=True))
+            sockets.sever(sockets.on_port(self.port, listening=False))
+            with suppress(xgboost.core.XGBoostError), xgboost.config_context(verbosity=0):
+                rabit.free()
+
+
+def probe(host: str, port: int, seconds: float) -> tuple[str | None, str]:
+    """From a worker: the address that `host` has there if it can be reached, and else why not."""
+    try:
+        with socket.create_connection((host, port), seconds) as connection:
+            return connection.getpeername()[0], ""
+    except OSError as error:
+        return None, error.strerror or "no answer"
+
+
+def _local_address(host: str) -> str | None:
+    with suppress(OSError):
+        found = sorted(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM), key=lambda entry: entry[0])
+        family, _, _, _, address = found[0]
+        with socket.socket(family) as trial:
+            trial.bind(address)
+        return str(address[0])
+    return None

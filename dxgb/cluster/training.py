@@ -1,0 +1,159 @@
+"""One training from start to end, through any number of lost workers."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import NoReturn
+
+import xgboost
+from distributed import Client
+
+from dxgb import config
+from dxgb.boosting import old_model, recipe
+from dxgb.boosting.agreement import agree
+from dxgb.boosting.checkpoint import CheckpointFolder
+from dxgb.boosting.document import to_bytes
+from dxgb.boosting.job import History
+from dxgb.boosting.ledger import Ledger
+from dxgb.boosting.old_model import OldModel
+from dxgb.boosting.request import Request
+from dxgb.cluster import leasing
+from dxgb.cluster.launcher import Launcher
+from dxgb.cluster.recovery import RestartBudget
+from dxgb.cluster.session import Session
+from dxgb.cluster.supply import Supply
+from dxgb.data import bins
+from dxgb.errors import AttemptError, ClusterError, RecoveryError
+from dxgb.events import AttemptFailed, DataSurveyed, EventLog, Phase
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: xgboost.Booster
+    history: History
+    warnings: list[str]
+
+
+class Training:
+    def __init__(self, client: Client, request: Request, log: EventLog) -> None:
+        self._request, self._log = request, log
+        self._session = Session(client, log)
+        self._session.temporary = [dataset.token for dataset in request.temporary]
+        points = bins.resolution(recipe.max_bin(request.params))
+        self._train = Supply(client, request.train, "training", points)
+        others = {
+            dataset: Supply(client, dataset, "validation", 0) for dataset in request.validation.values()
+        }
+        self._supplies = others | {request.train: self._train}
+        self._validation = {name: self._supplies[dataset] for name, dataset in request.validation.items()}
+        self._ledger: Ledger | None = None
+        self._failure: AttemptError | None = None
+
+    async def run(self) -> Outcome:
+        try:
+            ledger = await self._session.supervise(self._steps())
+        except BaseException as error:
+            await self._fail(error)
+        finally:
+            for dataset in self._request.temporary:
+                dataset.kept.clear()
+        await ledger.flush(succeeded=True)
+        return await asyncio.to_thread(self._outcome, ledger)
+
+    async def _steps(self) -> Ledger:
+        request, session, log = self._request, self._session, self._log
+        log.enter(Phase.LOADING)
+        old, folder = await asyncio.to_thread(_open_files, request)
+        await leasing.require_workers(session, request.n_workers or 1)
+        log.enter(Phase.CLEAN_UP)
+        await session.clean_up()
+        budget = RestartBudget(int(config.setting("restarts")))
+        launcher, attempt = None, 0
+        while True:
+            workers = dict(session.workers)
+            try:
+                log.enter(Phase.LOADING if self._failure is None else Phase.RECOVERY)
+                await self._load()
+                if launcher is None or self._ledger is None:
+                    self._ledger, launcher = await self._agree(old, folder)
+                if self._ledger.finished or await launcher.attempt(attempt):
+                    log.enter(Phase.FINISHING)
+                    return self._ledger
+            except AttemptError as failure:
+                self._failure = failure
+                log.emit(AttemptFailed(attempt, failure.workers, str(failure)))
+                log.enter(Phase.RECOVERY)
+                if not budget.allows_another(self._ledger.rounds if self._ledger else 0):
+                    raise RecoveryError(
+                        f"{budget.spent} attempts in a row failed (see dxgb.restarts)"
+                    ) from None
+                await session.refresh()
+                if any(
+                    worker.has_nanny and address not in session.workers for address, worker in workers.items()
+                ):
+                    await leasing.await_workers(session, len(workers), config.timeout("replacement"))
+                await leasing.require_workers(session, 1)
+            attempt += 1
+
+    async def _load(self) -> None:
+        loads = [asyncio.ensure_future(supply.load()) for supply in self._supplies.values()]
+        try:
+            await asyncio.gather(*loads)
+        except Exception as error:
+            if self._ledger is None or isinstance(error, ClusterError):
+                raise
+            raise RecoveryError(f"the lost data could not be computed again ({error!r})") from error
+        finally:
+            for load in loads:
+                load.cancel()
+
+    async def _agree(self, old: OldModel | None, folder: CheckpointFolder | None) -> tuple[Ledger, Launcher]:
+        self._log.enter(Phase.BINNING)
+        summary, others = (
+            self._train.summary,
+            {name: supply.summary for name, supply in self._validation.items()},
+        )
+        agreement = await asyncio.to_thread(agree, self._request, old, summary, others)
+        job = agreement.job
+        self._log.emit(
+            DataSurveyed(
+                job.rows, job.schema.width, len(summary.extents), job.validation_rows, job.old_rounds
+            )
+        )
+        ledger = Ledger(agreement, folder, self._log)
+        await ledger.restore()
+        return ledger, Launcher(
+            self._session, agreement, self._train, self._validation, ledger, self._request.n_workers
+        )
+
+    def _outcome(self, ledger: Ledger) -> Outcome:
+        model = ledger.model()
+        if model is None:
+            raise ClusterError(
+                "A callback stopped the training before its first round, so there is no model."
+            )
+        if self._request.train not in self._request.temporary and not ledger.replaced:
+            # The ranks keep this model's margins under the run's name, for a warm start from it.
+            self._request.train.kept["tags"] = {old_model.digest(to_bytes(model)): self._session.run}
+        return Outcome(model, ledger.history(), list(ledger.warnings))
+
+    async def _fail(self, error: BaseException) -> NoReturn:
+        """Save what is finished. If workers were lost on the way, say so, and hand over the model so far."""
+        if self._ledger is not None:
+            await self._ledger.flush(succeeded=False)
+        if not isinstance(error, RecoveryError) and not (isinstance(error, ClusterError) and self._failure):
+            raise error
+        rounds = self._ledger.rounds if self._ledger else 0
+        last = f" The last failure: {self._failure}." if self._failure else ""
+        failure = RecoveryError(
+            f"Training stopped after {rounds} of {self._request.rounds} rounds: {str(error).rstrip('.')}.{last} "
+            "See the workers' logs; this error's `model` holds the rounds so far."
+        )
+        failure.model = await asyncio.to_thread(self._ledger.model) if self._ledger else None
+        raise failure from error.__cause__
+
+
+def _open_files(request: Request) -> tuple[OldModel | None, CheckpointFolder | None]:
+    """What can be refused without the data is refused before it is read."""
+    old = None if request.old_model is None else OldModel(request.old_model)
+    recipe.inherit(request.params, old)
+    return old, None if request.checkpoint is None else CheckpointFolder(request.checkpoint)

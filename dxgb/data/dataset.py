@@ -1,0 +1,171 @@
+"""The data of a run, as the user describes it."""
+
+import uuid
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.base import is_dask_collection
+from distributed import Future
+
+from dxgb.data.fields import LABEL, LOWER, MARGIN, NOUNS, QID, UPPER, WEIGHT, class_names
+from dxgb.data.loading import Reading
+from dxgb.errors import InputError, listing
+
+
+class Dataset:
+    """Features with their labels, prepared on the workers by the first call that uses them.
+
+    They stay prepared, with their matrices and the last model's margins, until the `with` block ends,
+    `close` is called or the object is collected.
+
+    `data` is a Dask DataFrame or Array, or local pandas, NumPy or SciPy data. `labels` and the other
+    per-row fields are collections, local data, or names of columns, which are then not features.
+    `classes` makes the labels names of classes: give them all, or "infer". Text labels always are.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        weight: Any = None,
+        qid: Any = None,
+        base_margin: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        missing: float | None = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Sequence[float] | None = None,
+        classes: Sequence[Any] | Literal["infer"] | None = None,
+    ) -> None:
+        self.data = as_table(data)
+        self.classes = None if classes is None or isinstance(classes, str) else class_names(classes)
+        self.feature_weights = None if feature_weights is None else np.asarray(feature_weights, np.float32)
+        self.reading = Reading(
+            columns=tuple(self.data.columns) if hasattr(self.data, "columns") else None,
+            missing=missing,
+            feature_names=None if feature_names is None else list(feature_names),
+            feature_types=None if feature_types is None else list(feature_types),
+            as_classes=classes is not None,
+        )
+        self.beside: dict[str, Any] = {}  # the fields that are not columns of the data
+        self.add_fields(
+            {
+                LABEL: labels,
+                QID: qid,
+                WEIGHT: weight,
+                MARGIN: base_margin,
+                LOWER: label_lower_bound,
+                UPPER: label_upper_bound,
+            }
+        )
+        self.token = uuid.uuid4().hex
+        self.kept: dict[str, Any] = {}  # what runs leave for later runs
+        self._releases: dict[Hashable, Callable[[], None]] = {}
+        weakref.finalize(self, _release, self._releases).atexit = False
+
+    def add_fields(self, fields: Mapping[str, Any]) -> None:
+        for name, given in fields.items():
+            if given is None:
+                continue
+            if self._names_columns(given):
+                self._check_columns(name, given if isinstance(given, list) else [given])
+                self.reading = replace(self.reading, named={**self.reading.named, name: given})
+            else:
+                self.beside[name] = self._as_column(name, given)
+
+    def has(self, field: str) -> bool:
+        return field in self.beside or field in self.reading.named
+
+    def options_for_validation(self, data: Any) -> dict[str, Any]:
+        """How to read validation data that comes as a pair. Query ids and margins go by the same names."""
+        columns, reading = list(getattr(data, "columns", ())), self.reading
+        named = {n: c for n, c in reading.named.items() if n in (QID, MARGIN, LOWER, UPPER) and c in columns}
+        options = {"feature_names": reading.feature_names, "feature_types": reading.feature_types}
+        return (
+            named | options | {"missing": reading.missing, "classes": "infer" if reading.as_classes else None}
+        )
+
+    def on_close(self, key: Hashable, release: Callable[[], None]) -> None:
+        self._releases[key] = release
+
+    def close(self) -> None:
+        """Free what the workers hold. A later call would prepare the data again."""
+        self.kept.clear()
+        _release(self._releases)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        fields = ", ".join(NOUNS[name] for name in NOUNS if self.has(name)) or "no labels"
+        return f"<dxgb.Dataset: {type(self.data).__name__} with {fields}>"
+
+    def _names_columns(self, given: Any) -> bool:
+        columns = self.reading.columns or ()
+        if isinstance(given, list):
+            if not 0 < len(given) < len(columns) or not all(isinstance(name, str) for name in given):
+                return False
+            return is_dask_collection(self.data) or len(given) != len(self.data)
+        return isinstance(given, str | int)
+
+    def _as_column(self, name: str, given: Any) -> Any:
+        if isinstance(given, dd.Series | dd.DataFrame | da.Array | pd.Series | pd.DataFrame):
+            column = given
+        else:
+            column = given.toarray() if hasattr(given, "toarray") else np.asarray(given)
+        if column.ndim not in (1, 2):
+            raise InputError(f"The {NOUNS[name]} are a {type(given).__name__}. Pass one value for each row.")
+        return column
+
+    def _check_columns(self, name: str, wanted: list[Any]) -> None:
+        if self.reading.columns is None:
+            raise InputError(
+                f"The {NOUNS[name]} are named as {listing(wanted)}, but an array's columns have no names. "
+                "Pass them as an array."
+            )
+        if absent := [column for column in wanted if column not in self.reading.columns]:
+            raise InputError(
+                f"There is no column {listing(absent)} for the {NOUNS[name]}. "
+                f"Choose among {listing(self.reading.columns, 12)}."
+            )
+
+
+def as_table(data: Any) -> Any:
+    """Refuse what cannot be features, and give the rest a shape of rows by columns."""
+    kind = type(data).__name__
+    if kind.endswith("DMatrix"):
+        raise InputError(
+            f"dxgb takes the data itself, not a {kind}. Call dxgb.train(client, params, X, y), or "
+            "dxgb.train(client, params, dxgb.Dataset(X, y)), with eval_set=[(X_valid, y_valid)]."
+        )
+    if isinstance(data, dd.Series | pd.Series):
+        return data.to_frame()
+    if kind == "Table" and hasattr(data, "to_pandas"):
+        return data.to_pandas()
+    if isinstance(data, str | Future) or not (hasattr(data, "shape") or isinstance(data, list | tuple)):
+        raise InputError(
+            f"The data is a {kind}. Pass a Dask DataFrame or Array, or pandas, NumPy or SciPy data; "
+            "read files with dask.dataframe.read_parquet or read_csv."
+        )
+    if hasattr(data, "tocsr"):
+        return data.tocsr()
+    table = data if isinstance(data, dd.DataFrame | da.Array | pd.DataFrame) else np.asarray(data)
+    if table.ndim != 2:
+        raise InputError(f"The features have shape {table.shape}. Reshape your data to rows by columns.")
+    return table
+
+
+def _release(releases: dict[Hashable, Callable[[], None]]) -> None:
+    while releases:
+        releases.popitem()[1]()

@@ -1,0 +1,102 @@
+"""Labels, weights and the other values that come with each row."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dxgb.data.schema import Array
+from dxgb.data.tables import is_text, numbers
+from dxgb.errors import InputError
+
+LABEL, WEIGHT, QID, MARGIN = "label", "weight", "qid", "base_margin"
+LOWER, UPPER = "label_lower_bound", "label_upper_bound"
+GROUP = "group"  # rows that cross-validation keeps in one fold
+NOUNS = {
+    LABEL: "labels",
+    WEIGHT: "weights",
+    QID: "query ids",
+    MARGIN: "base margins",
+    LOWER: "lower bounds",
+    UPPER: "upper bounds",
+    GROUP: "groups",
+}
+
+
+def encode_fields(
+    columns: Mapping[str, Any], partition: int, as_classes: bool
+) -> tuple[dict[str, Array], pd.Index | None]:
+    """Check and convert a partition's fields. Labels that are class names become positions in the names."""
+    arrays, classes = {}, None
+    for name, given in columns.items():
+        column = _flat(given)
+        _refuse(pd.isna(np.asarray(column)), "NaN", name, column, partition)
+        if name in (QID, GROUP):
+            arrays[name] = _identifiers(column)
+        elif name == LABEL and (as_classes or _holds_text(column)):
+            arrays[name], classes = _class_positions(column)
+        else:
+            arrays[name] = _checked_numbers(name, column, partition)
+    return arrays, classes
+
+
+def class_names(names: Any) -> pd.Index:
+    """Text is held as objects, whatever kind of string column it came from."""
+    index = pd.Index(pd.Index(names).tolist())
+    return index if index.dtype.kind in "biuf" else index.astype(object)
+
+
+def source(column: Any) -> str:
+    name = getattr(column, "name", None)
+    return "" if name is None else f' (column "{name}")'
+
+
+def _flat(column: Any) -> Any:
+    if column.ndim == 2 and column.shape[1] == 1:
+        return column.iloc[:, 0] if isinstance(column, pd.DataFrame) else column[:, 0]
+    return column
+
+
+def _holds_text(column: Any) -> bool:
+    if column.ndim != 1 or column.dtype.kind in "biuf":
+        return False
+    return is_text(pd.Series(np.asarray(column)))
+
+
+def _class_positions(column: Any) -> tuple[Array, pd.Index]:
+    if column.ndim != 1:
+        raise InputError(f"The labels have shape {column.shape}. Class names must come in one column.")
+    positions, names = pd.factorize(np.asarray(column), sort=True)
+    return positions.astype(np.float32), class_names(names)
+
+
+def _identifiers(column: Any) -> Array:
+    values = np.asarray(column)
+    if values.dtype.kind in "biu" or (values.dtype.kind == "f" and (values % 1 == 0).all()):
+        return values.astype(np.int64)
+    return np.asarray(pd.util.hash_array(values.astype(str).astype(object)), np.uint64).view(np.int64)
+
+
+def _checked_numbers(name: str, column: Any, partition: int) -> Array:
+    try:
+        with np.errstate(over="ignore"):
+            array = numbers(column)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Partition {partition} has {NOUNS[name]} that are not numbers{source(column)}: {error}. "
+            "Convert them before training."
+        ) from None
+    if name not in (LOWER, UPPER):
+        _refuse(np.isinf(array), "infinite", name, column, partition)
+    if name == WEIGHT:
+        _refuse(array < 0, "negative", name, column, partition)
+    return array
+
+
+def _refuse(bad: Array, fault: str, name: str, column: Any, partition: int) -> None:
+    if count := np.count_nonzero(bad):
+        raise InputError(
+            f"Partition {partition} has {count:,} {NOUNS[name]} that are {fault}{source(column)}. "
+            "Drop or fill those rows before training."
+        )

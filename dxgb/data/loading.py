@@ -1,0 +1,155 @@
+"""The tasks that turn a partition into a block and give its rows their labels."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from distributed import get_worker
+
+from dxgb.data import tables
+from dxgb.data.block import Block, spool_values
+from dxgb.data.fields import LABEL, NOUNS, encode_fields, source
+from dxgb.data.schema import Array, Schema, Values
+from dxgb.data.spool import Spool, use_disk_of
+from dxgb.errors import InputError, listing
+
+_INDEX = "index"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read every partition of one data set."""
+
+    columns: tuple[Hashable, ...] | None = None  # that each partition of a frame must have
+    named: Mapping[str, Any] = field(default_factory=dict)  # the fields that are columns of the data
+    missing: float | None = None
+    feature_names: Sequence[str] | None = None
+    feature_types: Sequence[str] | None = None
+    as_classes: bool = False
+    held: bool = False  # the partitions stay in memory anyway, so a view of one costs nothing
+
+
+def load(partition: int, reading: Reading, tiles: Sequence[Any], beside: Mapping[str, Any]) -> Block:
+    """`tiles` are the partition's chunks from left to right.
+
+    `beside` has the partition of the same number of each field that is a collection of its own,
+    or None where that is known not to match.
+    """
+    use_disk_of(get_worker())
+    table, columns = side_by_side(tiles), {}
+    if isinstance(table, pd.DataFrame):
+        table, columns = _split_frame(table, partition, reading)
+    values, schema = tables.encode(table, reading.missing)
+    schema = tables.describe(schema, reading.feature_names, reading.feature_types)
+    _check_values(values, schema, partition)
+    rows = values.shape[0]
+    index = table.index if isinstance(table, pd.DataFrame) else None
+    paired = all(_matches(part, rows, index) for part in beside.values())
+    columns |= beside if paired else {}
+    fields, classes = encode_fields(columns, partition, reading.as_classes)
+    if beside and index is not None:
+        fields[_INDEX] = _hash_index(index)
+    return Block(
+        partition=partition,
+        rows=rows,
+        schema=schema,
+        features=spool_values(values, in_memory=reading.held and _is_view(values, tiles[0])),
+        fields=Spool(fields),
+        classes=classes,
+        texts={
+            i: int(table.iloc[:, i].count()) for i in schema.categories if tables.is_text(table.iloc[:, i])
+        },
+        label_source=source(columns.get(LABEL)),
+        paired=paired,
+    )
+
+
+def attach(block: Block, reading: Reading, spans: Mapping[str, Sequence[Sequence[Any]]]) -> Block:
+    """Give a block the fields that lie in other partitions, as (partition, start, stop) for each field."""
+    if not block.rows:
+        return replace(block, paired=True)
+    columns = {name: _in_order_of(block, name, _gather(parts)) for name, parts in spans.items()}
+    fields, classes = encode_fields(columns, block.partition, reading.as_classes)
+    if LABEL in columns:
+        block = replace(block, classes=classes, label_source=source(columns[LABEL]))
+    return replace(block, fields=Spool(block.read_fields() | fields), paired=True)
+
+
+def side_by_side(tiles: Sequence[Any]) -> Any:
+    if len(tiles) == 1:
+        return tiles[0]
+    if hasattr(tiles[0], "tocsr"):
+        return scipy.sparse.hstack([tile.tocsr() for tile in tiles], "csr")
+    return np.hstack(tiles)
+
+
+def _split_frame(frame: pd.DataFrame, partition: int, reading: Reading) -> tuple[Any, dict[str, Any]]:
+    if reading.columns is not None and tuple(frame.columns) != reading.columns:
+        if odd := set(frame.columns) ^ set(reading.columns):
+            raise InputError(
+                f"Partition {partition} has other columns than the frame declares: only one of them has "
+                f"{listing(sorted(odd, key=str))}. Give every partition the same columns."
+            )
+        frame = frame[list(reading.columns)]
+    columns = {name: frame[column] for name, column in reading.named.items()}
+    for column in reading.named.values():
+        frame = frame.drop(columns=column, errors="ignore")
+    return frame, columns
+
+
+def _check_values(values: Values, schema: Schema, partition: int) -> None:
+    sparse = scipy.sparse.issparse(values)
+    if (infinite := np.isinf(values.data if sparse else values)).any():
+        columns = values.indices[infinite] if sparse else np.nonzero(infinite)[1]
+        raise InputError(
+            f"Partition {partition} has {np.count_nonzero(columns == columns[0]):,} values in "
+            f"{schema.column(columns[0])} that are infinite or too large for float32. "
+            "Replace them with NaN or clip them."
+        )
+    for index in set(schema.categorical) - set(schema.categories):
+        codes = values[:, index].data if sparse else values[:, index]
+        if (bad := (codes < 0) | (codes >= 2**24) | (codes % 1 > 0)).any():
+            raise InputError(
+                f"Partition {partition} has {codes[bad][0]:g} in {schema.column(index)}, which feature_types "
+                "calls categorical. Use whole codes from 0, or give the column the category dtype."
+            )
+
+
+def _is_view(values: Values, table: Any) -> bool:
+    if scipy.sparse.issparse(values) and scipy.sparse.issparse(table):
+        values, table = values.data, table.data
+    return isinstance(table, np.ndarray) and np.may_share_memory(values, table)
+
+
+def _matches(part: Any, rows: int, index: pd.Index | None) -> bool:
+    if part is None or len(part) != rows:
+        return False
+    return index is None or not isinstance(part, pd.Series | pd.DataFrame) or index.equals(part.index)
+
+
+def _hash_index(index: pd.Index) -> Array:
+    return np.asarray(pd.util.hash_pandas_object(index))
+
+
+def _gather(spans: Sequence[Sequence[Any]]) -> Any:
+    if isinstance(spans[0][0], pd.Series | pd.DataFrame):
+        return pd.concat([part.iloc[start:stop] for part, start, stop in spans])
+    return np.concatenate([part[start:stop] for part, start, stop in spans])
+
+
+def _in_order_of(block: Block, name: str, column: Any) -> Any:
+    if _INDEX not in block.fields.names or not isinstance(column, pd.Series | pd.DataFrame):
+        return column
+    wanted, found = block.fields.read(_INDEX), pd.Index(_hash_index(column.index))
+    if np.array_equal(wanted, found):
+        return column
+    if found.is_unique and pd.Index(wanted).is_unique and (order := found.get_indexer(wanted)).min() >= 0:
+        return column.iloc[order]
+    raise InputError(
+        f"In partition {block.partition}, the index of the {NOUNS[name]} is not that of the features, or is "
+        "in another order, so their rows cannot be paired. Put both in one frame and pass the column's "
+        f"name, or pass the {NOUNS[name]} as an array to pair rows by position."
+    )

@@ -1,0 +1,200 @@
+"""What the columns of a table mean, and how tables that name their categories differently agree."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dxgb.errors import InputError, listing
+
+Array = NDArray[Any]
+Values = Any  # float32, rows by columns: a NumPy array or a SciPy CSR matrix
+CATEGORICAL = "c"
+BLANK = ""  # the type of a column that has held nothing but gaps
+MAX_CATEGORIES = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """A categorical column's values are positions in its entry of `categories`, if it has one."""
+
+    width: int
+    names: tuple[str, ...] | None = None
+    types: tuple[str, ...] | None = None  # XGBoost's feature types, or BLANK
+    categories: Mapping[int, pd.Index] = field(default_factory=dict)
+
+    def column(self, index: int) -> str:
+        return f'column "{self.names[index]}"' if self.names else f"column {index}"
+
+    def position(self, column: str | int) -> int:
+        if not isinstance(column, str):
+            return int(column)
+        if column not in (self.names or ()):
+            raise InputError(f'A constraint names "{column}". Choose among {listing(self.names or ())}.')
+        return (self.names or ()).index(column)
+
+    def type(self, index: int) -> str:
+        return self.types[index] if self.types else "float"
+
+    @property
+    def categorical(self) -> list[int]:
+        return [index for index, kind in enumerate(self.types or ()) if kind == CATEGORICAL]
+
+    def settled(self) -> "Schema":
+        """The schema of a new model: a column of gaps counts as numbers."""
+        return replace(self, types=self.types and tuple(kind or "float" for kind in self.types))
+
+    def to_json(self) -> list[Any]:
+        categories = [[index, names.tolist()] for index, names in sorted(self.categories.items())]
+        return [self.width, self.names, self.types, categories]
+
+
+def unite(one: Schema, other: Schema, where: str) -> Schema:
+    """The schema that covers two sets of partitions. `where` names the second in an error."""
+    if (one.width, one.names) != (other.width, other.names):
+        raise InputError(
+            f"{where} has other columns than the partitions before it: {_difference(one, other)}. "
+            "Give every partition the same columns."
+        )
+    if one.types is None or other.types is None:
+        return one
+    categories = {**other.categories, **one.categories}
+    for index in one.categories.keys() & other.categories.keys():
+        categories[index] = unite_names(one.categories[index], other.categories[index], one.column(index))
+    types = list(one.types)
+    for index, (ours, theirs) in enumerate(zip(one.types, other.types, strict=True)):
+        if ours == theirs or BLANK in (ours, theirs):
+            types[index] = ours or theirs
+        elif CATEGORICAL in (ours, theirs):
+            raise InputError(
+                f"{where} has {_holding(theirs)} in {one.column(index)}, where earlier partitions have "
+                f"{_holding(ours)}. Cast the column to one type."
+            )
+        else:
+            types[index] = "float"
+    return Schema(one.width, one.names, tuple(types), categories)
+
+
+def unite_names(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
+    """Names keep their order if both sides agree on it, and are sorted if not."""
+    if one.equals(other):
+        return one
+    _check_same_kind(one, other, what)
+    return _within_limit(one.append(other).unique().sort_values(), what)
+
+
+def extend(model: Schema, data: Schema) -> Schema:
+    """`model`, with the categories that only `data` has appended. Old codes keep their meaning."""
+    sources = match_columns(model, data, "The data")
+    categories = dict(model.categories)
+    for index, known in model.categories.items():
+        seen = data.categories.get(sources[index])
+        if seen is not None and len(new := seen.difference(known, sort=False)):
+            categories[index] = _within_limit(known.append(_like(new, known)), model.column(index))
+    return replace(model, categories=categories)
+
+
+def match_columns(model: Schema, data: Schema, what: str) -> list[int] | range:
+    """For each of the model's columns, the data's column that feeds it: by name if both have names."""
+    sources: list[int] | range = range(model.width)
+    if model.names and data.names and model.names != data.names:
+        positions = {name: index for index, name in enumerate(data.names)}
+        if absent := [name for name in model.names if name not in positions]:
+            raise InputError(f"{what} lacks the model's columns {listing(absent)}. Add them.")
+        sources = [positions[name] for name in model.names]
+    elif model.width != data.width:
+        raise InputError(
+            f"{what} has {data.width} columns and the model has {model.width}. Pass the model's columns."
+        )
+    for index, source in enumerate(sources if data.categories or model.categories else ()):
+        _check_column(model, index, data, source, what)
+    return sources
+
+
+def _check_column(model: Schema, index: int, data: Schema, source: int, what: str) -> None:
+    known, seen = model.categories.get(index), data.categories.get(source)
+    if known is not None and seen is not None:
+        _check_same_kind(known, seen, model.column(index))
+    elif seen is not None:
+        expected = "category codes without names" if model.type(index) == CATEGORICAL else "numbers"
+        raise InputError(
+            f"{what} has categories in {data.column(source)}, where the model has {expected}. "
+            "Convert the column to what the model was trained on."
+        )
+    elif known is not None and known.dtype == object and _are_quantities(data, source):
+        raise InputError(
+            f"{what} has numbers in {data.column(source)}, where the model has categories such as "
+            f"{listing(known[:2])}. Read the column as text."
+        )
+
+
+class Recoder:
+    """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes a gap."""
+
+    def __init__(self, model: Schema, data: Schema) -> None:
+        self._model = model
+        self._sources = match_columns(model, data, "The data")
+        self._codes: dict[int, Array] = {}
+        self._by_value: list[int] = []
+        for index, known in model.categories.items():
+            seen = data.categories.get(self._sources[index])
+            if seen is not None and not known[: len(seen)].equals(seen):
+                self._codes[index] = np.append(_positions(known, seen), np.float32("nan"))
+            elif seen is None and _are_quantities(data, self._sources[index]):
+                self._by_value.append(index)
+
+    def __call__(self, values: Values) -> Values:
+        if isinstance(self._sources, list):
+            values = values[:, self._sources]
+        elif self._codes or self._by_value:
+            values = values.copy()
+        for index, codes in self._codes.items():
+            values[:, index] = codes[np.fmin(values[:, index], len(codes) - 1).astype(np.intp)]
+        for index in self._by_value:
+            values[:, index] = _positions(self._model.categories[index], values[:, index])
+        return values
+
+
+def _are_quantities(data: Schema, index: int) -> bool:
+    # As in XGBoost, the numbers of an array, or of a column typed as categorical, are codes already.
+    return data.types is not None and data.types[index] not in (BLANK, CATEGORICAL)
+
+
+def _positions(names: pd.Index, wanted: Any) -> Array:
+    found = names.get_indexer(wanted)
+    return np.where(found < 0, np.nan, found).astype(np.float32)
+
+
+def _like(new: pd.Index, known: pd.Index) -> pd.Index:
+    narrowed = new.astype(known.dtype)
+    return narrowed if narrowed.equals(new) else new
+
+
+def _check_same_kind(one: pd.Index, other: pd.Index, what: str) -> None:
+    if (one.dtype == object) != (other.dtype == object):
+        raise InputError(
+            f"The names in {what} are {listing(one[:2])} in one place and {listing(other[:2])} in another. "
+            "Cast them all to text, or all to integers."
+        )
+
+
+def _within_limit(names: pd.Index, what: str) -> pd.Index:
+    if len(names) > MAX_CATEGORIES:
+        raise InputError(
+            f"There are more than {MAX_CATEGORIES:,} different values in {what}, too many for categories. "
+            "Drop the column, or group its rare values."
+        )
+    return names
+
+
+def _holding(kind: str) -> str:
+    return "text or categories" if kind == CATEGORICAL else "numbers"
+
+
+def _difference(one: Schema, other: Schema) -> str:
+    if one.names and other.names and (odd := sorted(set(one.names) ^ set(other.names))):
+        return f"only one side has {listing(odd)}"
+    return f"{other.width} columns against {one.width}" if one.width != other.width else "their names differ"

@@ -1,0 +1,121 @@
+"""One rank's rows of a data set, and the XGBoost matrix made of them."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+from dxgb.data.bins import run_starts
+from dxgb.data.block import Block, fields_in, stack, stack_fields
+from dxgb.data.fields import LABEL, LOWER, QID, UPPER, WEIGHT
+from dxgb.data.schema import Array, Recoder, Schema, Values
+from dxgb.data.spool import scratch_directory
+from dxgb.errors import InputError
+
+_BATCH_BYTES = 8 * 2**20
+_PAGE_BYTES = 32 * 2**20
+
+
+class Storage(StrEnum):
+    BINNED = "binned"
+    PAGED = "paged"  # binned, in XGBoost's external memory
+    RAW = "raw"
+
+
+@dataclass(frozen=True)
+class Span:
+    """Rows `start` to `stop` of a block. The first is row `position` of the whole data set."""
+
+    block: Block
+    start: int
+    stop: int
+    position: int
+
+
+class Shard:
+    """Features are read in batches and never held whole. They follow `schema`, and labels `classes`."""
+
+    def __init__(self, spans: Sequence[Span], schema: Schema, classes: pd.Index | None) -> None:
+        self.schema = schema
+        self.rows = sum(span.stop - span.start for span in spans)
+        self.nbytes = sum(span.block.nbytes * (span.stop - span.start) // span.block.rows for span in spans)
+        self.fields = stack_fields([fields_in(span.block, classes, span.start, span.stop) for span in spans])
+        self._spans = spans
+        self._recoders = [Recoder(schema, span.block.schema) for span in spans]
+
+    def positions(self) -> Array:
+        """Each row's place in the whole data set."""
+        ranges = [np.arange(span.position, span.position + span.stop - span.start) for span in self._spans]
+        return np.concatenate(ranges) if ranges else np.empty(0, np.int64)
+
+    def batches(self, nbytes: int = _BATCH_BYTES) -> Iterator[Values]:
+        rows = max(1, nbytes * self.rows // max(1, self.nbytes))
+        pending, pending_rows = [], 0
+        for span, recode in zip(self._spans, self._recoders, strict=True):
+            for start in range(span.start, span.stop, rows):
+                pending.append(recode(span.block.values(start, min(start + rows, span.stop))))
+                pending_rows += pending[-1].shape[0]
+                if 2 * pending_rows >= rows:
+                    yield stack(pending)
+                    pending, pending_rows = [], 0
+        if pending:
+            yield stack(pending)
+
+
+def build_matrix(
+    shard: Shard, storage: Storage, edges: Values, max_bin: int, threads: int, check: Callable[[], None]
+) -> xgboost.DMatrix:
+    """`check` is called between batches, and raises to stop the work."""
+    types = list(shard.schema.types) if shard.schema.types else None
+    common: dict[str, Any] = {"nthread": threads, "enable_categorical": True}
+    if storage is Storage.RAW:
+        matrix = xgboost.DMatrix(stack(list(shard.batches())), feature_types=types, **common)
+    else:
+        reference = xgboost.QuantileDMatrix(edges, feature_types=types, max_bin=max_bin, **common)
+        kind = xgboost.ExtMemQuantileDMatrix if storage is Storage.PAGED else xgboost.QuantileDMatrix
+        matrix = kind(_Batches(shard, storage, types, check), ref=reference, max_bin=max_bin, **common)
+    matrix.feature_names = list(shard.schema.names) if shard.schema.names else None
+    set_fields(matrix, shard.fields)
+    return matrix
+
+
+def set_fields(matrix: xgboost.DMatrix, fields: dict[str, Array]) -> None:
+    info: dict[str, Any] = {name: fields[name] for name in (LABEL, WEIGHT, LOWER, UPPER) if name in fields}
+    if QID in fields:
+        starts = run_starts(fields[QID])
+        info["group"] = np.diff(starts, append=len(fields[QID]))
+        if WEIGHT in fields:
+            info[WEIGHT] = fields[WEIGHT][starts]
+            if (uneven := np.repeat(info[WEIGHT], info["group"]) != fields[WEIGHT]).any():
+                raise InputError(
+                    f"The rows of one query have different weights, such as {fields[WEIGHT][uneven][0]:g}. "
+                    "Ranking weighs whole queries: give all rows of a query the same weight."
+                )
+    matrix.set_info(**info)
+
+
+class _Batches(xgboost.DataIter):
+    def __init__(
+        self, shard: Shard, storage: Storage, types: list[str] | None, check: Callable[[], None]
+    ) -> None:
+        paged = storage is Storage.PAGED
+        prefix = Path(scratch_directory() or ".", f"dxgb-{uuid.uuid4().hex}")
+        super().__init__(cache_prefix=str(prefix) if paged else None, on_host=False)
+        self._shard, self._types, self._check = shard, types, check
+        self._nbytes = _PAGE_BYTES if paged else _BATCH_BYTES
+        self.reset()
+
+    def reset(self) -> None:
+        self._pending = self._shard.batches(self._nbytes)
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        self._check()
+        if (values := next(self._pending, None)) is not None:
+            input_data(data=values, feature_types=self._types)
+        return values is not None
