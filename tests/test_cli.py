@@ -125,6 +125,17 @@ def test_margins_and_shap_values_of_a_plain_xgboost_model_on_codes_that_look_lik
     )
 
 
+def test_a_model_too_large_for_the_graph_predicts_the_same(run, monkeypatch):
+    monkeypatch.setattr("dxgb.prediction._GRAPH_BYTES", 0)
+    monkeypatch.setattr(csv_pieces, "PIECE_BYTES", 500)
+    frame = customers()
+    frame.to_csv("data.csv", index=False)
+    model = xgboost.train({}, matrix(frame, label=frame["y"]), 3)
+    model.save_model("model.json")
+    run("predict model.json data.csv -o out.csv")
+    np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], model.predict(matrix(frame)), atol=1e-5)
+
+
 def test_a_model_without_names_takes_columns_in_order_and_no_rows_give_a_header(run):
     values = customers()[["size", "count"]].to_numpy()
     model = xgboost.train({}, xgboost.DMatrix(values, values[:, 0]), 2)

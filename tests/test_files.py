@@ -197,6 +197,14 @@ def test_files_that_disagree_are_refused(saved, tmp_path, second, name, message)
         read(tmp_path)
 
 
+def test_a_column_that_only_later_files_have_can_be_ignored(saved, tmp_path):
+    saved("a\n1\n", "1.csv")
+    saved("a,Note\n2,x\n", "2.csv")
+    table = Table(str(tmp_path))
+    assert table.others(["note"]) == ["a"]
+    assert len(table.read([Column("a")], ignored=["note"]).compute(scheduler="sync")) == 2
+
+
 def test_parquet_files_agree_on_types_and_take_columns_from_their_folders(saved, tmp_path):
     saved({"a": [1], "b": pa.nulls(1)}, "month=1/city=New%20York/000000_0")
     saved({"b": pa.array(["x"]).dictionary_encode(), "a": [2.5]}, "month=2/city=Oslo/000000_0")

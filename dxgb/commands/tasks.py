@@ -3,13 +3,14 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from itertools import islice
 from operator import call
 from typing import Any
 
 from dask.optimization import cull
 from dask.task_spec import TaskRef
-from distributed import Client, Future, wait
+from distributed import Client, Future, KilledWorker, wait
 
 from dxgb.config import timeout
 from dxgb.data.graphs import Graph
@@ -21,8 +22,7 @@ _POLL_SECONDS = 1
 def map_on(client: Client, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Like `map`, for small results."""
     futures = client.map(function, items, pure=False)
-    _wait(client, futures)
-    return list(client.gather(futures))
+    return _gather(client, futures)
 
 
 def partitions_in_order(client: Client, function: Callable[..., Any], *collections: Any) -> Iterator[Any]:
@@ -43,13 +43,25 @@ def partitions_in_order(client: Client, function: Callable[..., Any], *collectio
         running.extend(islice(waiting, max(0, room)))
         if not running:
             return
-        _wait(client, [running[0]])
-        yield running.popleft().result()
+        yield from _gather(client, [running.popleft()])
 
 
 def _partitions(collection: Any) -> list[Any]:
     delayed = collection.to_delayed(optimize_graph=False)
     return delayed if isinstance(delayed, list) else list(delayed.flat)
+
+
+def _gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
+    try:
+        _wait(client, futures)
+        return list(client.gather(futures))
+    except KilledWorker as error:
+        raise ClusterError(
+            f"Workers keep dying on one part of the data, last {error.last_worker.address}. Give them more "
+            "memory, or write smaller files or row groups."
+        ) from error
+    except CancelledError as error:
+        raise ClusterError(f"The cluster dropped the job: {error} Run the command again.") from error
 
 
 def _wait(client: Client, futures: Sequence[Future[Any]]) -> None:

@@ -32,11 +32,15 @@ class Column:
     alias: str | None = None  # its name in the frame, if that is another
 
 
-def find_column(name: str, names: Sequence[str], where: str) -> int:
-    """The position of `name`, or else of the one name that differs only in case or spacing."""
-    positions = [index for index, other in enumerate(names) if other == name] or [
+def matching(name: str, names: Sequence[str]) -> list[int]:
+    """The positions of `name`, or else of the names that differ from it only in case or spacing."""
+    return [index for index, other in enumerate(names) if other == name] or [
         index for index, other in enumerate(names) if _tidy(other).casefold() == _tidy(name).casefold()
     ]
+
+
+def find_column(name: str, names: Sequence[str], where: str) -> int:
+    positions = matching(name, names)
     if len(positions) > 1:
         raise InputError(f"{where} has {len(positions)} columns named {name!r}. Give each its own name.")
     if not positions:

@@ -86,8 +86,8 @@ def _parse(text: bytes, layout: Layout) -> Any:
         [memoryview(text)[first.end() if first else len(text) :], b"\n", last_row.encode(), b"\n"]
     )
     try:
-        pa.array([data], pa.large_binary()).cast(pa.large_string())
-    except pa.ArrowInvalid:
+        data.decode()
+    except UnicodeDecodeError:
         raise not_utf8(layout.file) from None
     odd_rows: list[Any] = []
 

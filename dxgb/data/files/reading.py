@@ -10,7 +10,7 @@ import dask.dataframe as dd
 import pyarrow as pa
 from dask.dataframe.utils import clear_known_categories
 
-from dxgb.data.files.columns import Column, Mapper, as_frame, find_column, find_columns
+from dxgb.data.files.columns import Column, Mapper, as_frame, find_column, find_columns, matching
 from dxgb.data.files.csv_reading import CsvFormat
 from dxgb.data.files.locations import find_files
 from dxgb.data.files.parquet_reading import ParquetFormat
@@ -36,7 +36,7 @@ class Table:
 
     def others(self, names: Sequence[str]) -> list[str]:
         """The columns apart from `names`, from an index, and from those with no name."""
-        return _others(self._first, [self.find(name) for name in names])
+        return _others(self._first, names)
 
     def read(
         self, columns: Sequence[Column], mapper: Mapper = map, ignored: Sequence[str] | None = None
@@ -44,13 +44,9 @@ class Table:
         """`mapper` runs the tasks that look through the files. With `ignored`, they may have nothing else."""
         headers = [self._first, *mapper(self._format.inspect, self.files[1:])]
         for header in headers:
-            names = header.file.with_keys(header.names)
-            used = [names[index] for index in find_columns(columns, names, header.file.path)]
-            if ignored is not None and (extra := _others(header, [*used, *ignored])):
-                raise InputError(
-                    f"{header.file.path} has columns that {self.files[0].path} lacks: {listing(extra)}. "
-                    "Give every file the same columns, or leave these out with --ignore."
-                )
+            find_columns(columns, header.file.with_keys(header.names), header.file.path)
+        if ignored is not None:
+            self._check_rest(headers, [column.name for column in columns], ignored)
         types, parts = self._format.plan(headers, columns, mapper)
         meta = clear_known_categories(as_frame(columns, [pa.array([], kind) for kind in types]))
         read = partial(self._format.read, columns=columns, types=types)
@@ -65,11 +61,25 @@ class Table:
             )
         return frame
 
+    def _check_rest(self, headers: Sequence[Any], wanted: Sequence[str], ignored: Sequence[str]) -> None:
+        for name in ignored:
+            # A misspelt name would let its column into the model.
+            if not any(matching(name, header.file.with_keys(header.names)) for header in headers):
+                self.find(name)
+        for header in headers:
+            if extra := _others(header, [*wanted, *ignored]):
+                raise InputError(
+                    f"{header.file.path} has columns that {self.files[0].path} lacks: {listing(extra)}. "
+                    "Give every file the same columns, or leave these out with --ignore."
+                )
+
 
 def _read_part(part: Any, read: Any) -> Any:
     return read(part)
 
 
 def _others(header: Any, names: Sequence[str]) -> list[str]:
-    skipped = {"", *header.index, *names}
-    return [name for name in header.file.with_keys(header.names) if name not in skipped]
+    own = header.file.with_keys(header.names)
+    inexact = set(names).difference(own)
+    skipped = {"", *header.index, *names, *(own[index] for name in inexact for index in matching(name, own))}
+    return [name for name in own if name not in skipped]
