@@ -18,7 +18,7 @@ import dxgb
 from dxgb import events
 from dxgb.report.progress import Progress
 from dxgb.report.watching import event_log
-from tests.scripted_runs import START, Script, address
+from tests.scripted_runs import START, Script, Worker, address
 
 ROOT = Path(__file__).parents[1]
 # A run that began a minute ago and stays held up until its display has been drawn.
@@ -93,6 +93,23 @@ def test_without_a_terminal_an_hour_takes_a_few_plain_lines(capsys, monkeypatch)
     assert lines[-1].startswith("dxgb: finished 3,600 rounds in 1 h 0 min on 2 workers")
 
 
+def test_a_rank_that_stays_in_the_users_code_is_named(capsys):
+    progress, script = Progress(), Script().attempt([Worker(), Worker(in_user_code=True)])
+    for event in script.events:
+        progress(event)
+    progress.draw(script.now + 1)
+    assert "Waiting for" not in capsys.readouterr().err
+    progress.draw(script.now + 60)
+    assert f"Waiting for '{address(1)}', inside your callback" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("level", [logging.WARNING, logging.INFO])
+def test_a_notice_is_shown_once_at_any_log_level(level, capsys, caplog):
+    with caplog.at_level(level, "dxgb"):
+        Script().say(events.Notice("Using external memory.")).end().play(True)
+    assert (capsys.readouterr().err + caplog.text).count("Using external memory.") == 1
+
+
 def test_a_terminal_gets_a_live_display_and_a_redirected_stdout_keeps_its_lines(tmp_path):
     ours, theirs = pty.openpty()
     environment = {"PATH": os.environ["PATH"], "TERM": "xterm", "COLUMNS": "120"}
@@ -131,7 +148,7 @@ def test_by_default_only_waits_and_restarts_are_logged_once_each(caplog):
     with_restart().play()
     assert caplog.messages == [
         "Waiting for a rank.",
-        f"Training was cut short (lost '{address(1)}'): it died",
+        "Training was cut short: it died",
     ]
 
 

@@ -65,7 +65,7 @@ def test_a_straggler_is_named_with_its_cost_and_its_fewer_threads():
     assert "1 thread and the others 4" in finding["remedy"]
 
 
-def test_a_restart_counts_redone_rounds_once_and_as_its_cost():
+def test_a_restart_costs_the_time_from_the_last_round_to_boosting_again():
     run = (
         Script()
         .attempt(rounds=range(6), seconds=6)
@@ -76,7 +76,7 @@ def test_a_restart_counts_redone_rounds_once_and_as_its_cost():
     )
     [finding] = run["findings"]
     assert (finding["kind"], finding["workers"]) == ("restarts", [address(1)])
-    assert finding["seconds"] == pytest.approx(2 + 2)
+    assert finding["seconds"] == pytest.approx(2 + 0.3)
     assert run["rounds"]["numbers"] == list(range(10))
     assert [worker["lost"] for worker in run["workers"]] == [False, True]
 

@@ -1,6 +1,6 @@
 """What limited a run, in plain words, and what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median_low
 
@@ -14,7 +14,7 @@ from dxgb.report.wording import counted, duration
 _LEAST_SECONDS = 0.5  # nobody minds less
 _LEAST_SHARE = 0.1  # of the wall time, for what the ranks lose to each other
 _SLOWER = 1.5
-_MORE_ROWS = 1.2
+_MORE_DATA = 1.2
 _MEMORY_SHARE = 0.8  # where Dask pauses a worker by default
 
 
@@ -87,7 +87,7 @@ def diagnose(record: RunRecord, now: float) -> list[Finding]:
     """How the run ended if it did not finish, then its limits with the costliest first."""
     phases = record.phase_seconds(now)
     limits = [
-        *_restarts(record, phases),
+        *_restarts(record, now),
         *_memory_pressure(record),
         *_held_up(record, phases, now),
         *_costly_phases(phases, now),
@@ -109,7 +109,7 @@ def _matters(seconds: float, wall: float, share: float) -> bool:
 
 def _healthy(record: RunRecord, phases: dict[Phase, float], wall: float) -> Finding:
     text = f"Nothing held this run back. Boosting took {duration(phases[Phase.BOOSTING])} of {duration(wall)}"
-    ranks = [rank for attempt in record.attempts for rank in attempt.reporting_ranks]
+    ranks = [rank for attempt in record.attempts if len(attempt.ranks) > 1 for rank in attempt.ranks.values()]
     computing, waiting = sum(rank.computing for rank in ranks), sum(rank.waiting for rank in ranks)
     if computing:
         text += f", and the workers computed for {computing / (computing + waiting):.0%} of their time in it"
@@ -134,17 +134,16 @@ def _unfinished(record: RunRecord, now: float) -> Finding:
     return Finding(record.status, " ".join(sentences), remedy.strip(), workers=in_user_code)
 
 
-def _restarts(record: RunRecord, phases: dict[Phase, float]) -> Iterator[Finding]:
+def _restarts(record: RunRecord, now: float) -> Iterator[Finding]:
     if not record.failures:
         return
     lost = tuple(dict.fromkeys(worker for failure in record.failures for worker in failure.workers))
-    seconds = phases[Phase.RECOVERY] + record.redone_seconds
+    seconds = sum(setback.seconds(now) for setback in record.setbacks)
     yield Finding(
         "restarts",
         f"Training was cut short {counted(len(record.failures), 'time')}"
         + (f" and lost {listing(lost)}" if lost else "")
-        + f". Recovering and doing rounds again took {duration(seconds)}. "
-        f"The last cause: {record.failures[-1].cause}",
+        + f". That cost {_cost(seconds, now)}. The last cause: {record.failures[-1].cause.rstrip('.')}.",
         "Look in the lost workers' logs. Most workers die for lack of memory or are taken back by the "
         "cluster's manager.",
         seconds,
@@ -195,8 +194,7 @@ def _between_ranks(record: RunRecord, wall: float) -> Iterator[Finding]:
         return
     slowest = max(ranks, key=_work)
     others = [rank for rank in ranks if rank is not slowest]
-    more_rows = slowest.share.rows / max(1, median_low(rank.share.rows for rank in others))
-    expected = median_low(rank.computing for rank in others) * max(1, more_rows)
+    expected = median_low(rank.computing for rank in others) * max(1, _load(slowest, others, median_low))
     for finding in (
         _straggler(slowest, others, expected, wall),
         _imbalance(slowest, ranks, expected, wall),
@@ -213,6 +211,14 @@ def _boosting_seconds(attempt: Attempt) -> float:
 def _work(rank: Rank) -> float:
     # Taking checkpoints falls to one rank, which is no slower for that.
     return max(0.0, rank.computing - rank.seconds(Phase.CHECKPOINTS))
+
+
+def _load(rank: Rank, others: list[Rank], typical: Callable[[list[int]], float]) -> float:
+    """Its data as a multiple of the others'. Sparse shares of equal rows can differ in bytes."""
+    return max(
+        rank.share.rows / max(1, typical([other.share.rows for other in others])),
+        rank.share.nbytes / max(1, typical([other.share.nbytes for other in others])),
+    )
 
 
 def _straggler(slowest: Rank, others: list[Rank], expected: float, wall: float) -> Finding | None:
@@ -233,18 +239,18 @@ def _straggler(slowest: Rank, others: list[Rank], expected: float, wall: float) 
 
 
 def _imbalance(slowest: Rank, ranks: list[Rank], expected: float, wall: float) -> Finding | None:
-    rows, even = slowest.share.rows, fmean(rank.share.rows for rank in ranks)
-    if rows <= _MORE_ROWS * even:
+    load, share = _load(slowest, ranks, fmean), slowest.share
+    if load <= _MORE_DATA:
         return None
-    seconds = min(_work(slowest), expected) * (1 - even / rows)
+    seconds = min(_work(slowest), expected) * (1 - 1 / load)
     return Finding(
         "imbalance",
-        f"{slowest.share.address} held {rows:,} rows where an even share is {even:,.0f}. "
-        f"Waiting for it cost {_cost(seconds, wall)}.",
-        "Repartition the data into more partitions of about equal size. For ranking, look for one huge "
-        "query group: a group is never split.",
+        f"{share.address} held {load:.1f} times an even share of the data: {share.rows:,} rows, "
+        f"{format_bytes(share.nbytes)}. Waiting for it cost {_cost(seconds, wall)}.",
+        "dxgb evens out rows, but never splits a query: break up or drop a huge one. If some rows hold far "
+        "more values than others, shuffle the data.",
         seconds,
-        (slowest.share.address,),
+        (share.address,),
     )
 
 

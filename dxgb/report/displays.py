@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dxgb.report.progress import Display, Standing
+from dxgb.report.progress import Display, Standing, say
 from dxgb.report.wording import printable, score_texts
 
 _FIRST_LINE_SECONDS = 5
@@ -39,8 +39,8 @@ def _picture(standing: Standing, now: float) -> Table:
     picture.add_row(headline)
     if standing.scores:
         picture.add_row(Text("  ".join(score_texts(standing.scores))))
-    if standing.held_up_by:
-        picture.add_row(Text(printable(standing.held_up_by), style="yellow"))
+    if reason := standing.waiting_for(now):
+        picture.add_row(Text(printable(reason), style="yellow"))
     return picture
 
 
@@ -60,7 +60,7 @@ class _Terminal:
             self._live.stop()
         finally:
             _terminal.release()
-        _say(last_words)
+        say(last_words)
 
 
 class _Notebook:
@@ -87,11 +87,8 @@ class _Lines:
         elapsed = now - standing.started
         if elapsed >= self._due:
             self._due = elapsed + min(2 * elapsed, _LONGEST_GAP_SECONDS)
-            _say("  ".join([f"dxgb: {standing.summary(now)}", *score_texts(standing.scores)]))
+            reason = "" if standing.held_up_by else standing.waiting_for(now)  # the log has the run's own
+            say("  ".join([f"dxgb: {standing.summary(now)}", *score_texts(standing.scores), reason]).rstrip())
 
     def close(self, last_words: str) -> None:
-        _say(last_words)
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+        say(last_words)

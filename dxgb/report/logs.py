@@ -5,7 +5,6 @@ import logging
 from dask.utils import format_bytes
 
 from dxgb import events
-from dxgb.errors import listing
 from dxgb.report.wording import counted, duration, redacted
 
 logger = logging.getLogger("dxgb")
@@ -33,8 +32,7 @@ class RunLog:
                 logger.warning(redacted(event.reason))
             case events.AttemptFailed():
                 self._reasons.clear()
-                lost = f" (lost {listing(event.workers)})" if event.workers else ""
-                logger.warning("Training was cut short%s: %s", lost, redacted(event.cause))
+                logger.warning("Training was cut short: %s", redacted(event.cause))
             case events.Notice():
                 logger.info(redacted(event.text))
             case events.RunEnded():

@@ -1,15 +1,19 @@
 """Where a run stands, and when to say so."""
 
+import logging
+import sys
 from collections import deque
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Protocol
 
 from dxgb import events
+from dxgb.errors import listing
 from dxgb.events import Phase, Scores
-from dxgb.report.wording import counted, duration, redacted, score_texts
+from dxgb.report.wording import counted, duration, printable, redacted, score_texts
 
 QUIET_SECONDS = 2  # a shorter run shows nothing
+_LONG_CALL_SECONDS = 3
 
 
 @dataclass
@@ -22,6 +26,7 @@ class Standing:
     scores: Scores = field(default_factory=dict)
     held_up_by: str = ""
     recent_seconds: deque[float] = field(default_factory=lambda: deque(maxlen=50))
+    in_user_code: dict[str, tuple[int, float]] = field(default_factory=dict)  # in which round, since when
 
     def update(self, event: events.Event) -> None:
         match event:
@@ -30,7 +35,12 @@ class Standing:
             case events.PhaseStarted():
                 self.phase, self.held_up_by = event.phase, ""
             case events.AttemptStarted():
-                self.ranks, self.rounds = len(event.ranks), event.first_round
+                self.ranks, self.rounds, self.in_user_code = len(event.ranks), event.first_round, {}
+            case events.RankReported():
+                rounds, since = self.in_user_code.pop(event.address, (-1, 0.0))
+                if event.status.in_user_code:
+                    since = since if rounds == event.status.rounds else event.time
+                    self.in_user_code[event.address] = event.status.rounds, since
             case events.RoundFinished():
                 self.rounds, self.scores, self.held_up_by = event.round + 1, event.scores, ""
                 if event.seconds:
@@ -38,12 +48,19 @@ class Standing:
             case events.Waiting():
                 self.held_up_by = redacted(event.reason)
 
+    def waiting_for(self, now: float) -> str:
+        """The run's own reason, else the ranks that have been in the user's code for a while."""
+        slow = [name for name, (_, since) in self.in_user_code.items() if now - since >= _LONG_CALL_SECONDS]
+        if slow and not self.held_up_by:
+            return f"Waiting for {listing(slow)}, inside your callback, objective or metric."
+        return self.held_up_by
+
     def summary(self, now: float) -> str:
         parts = [str(self.phase)]
         if self.rounds:
             parts.append(f"round {self.rounds:,} of {self.planned_rounds:,}")
         parts.append(f"{duration(now - self.started)} so far")
-        if self.held_up_by:
+        if self.waiting_for(now):
             parts.append("held up")
         elif self.recent_seconds and self.rounds < self.planned_rounds:
             left = (self.planned_rounds - self.rounds) * fmean(self.recent_seconds)
@@ -72,6 +89,8 @@ class Progress:
 
     def __call__(self, event: events.Event) -> None:
         self._standing.update(event)
+        if isinstance(event, events.Notice) and not logging.getLogger("dxgb").isEnabledFor(logging.INFO):
+            say(f"dxgb: {printable(redacted(event.text))}")  # otherwise the log has it
         if isinstance(event, events.RunEnded) and self._display:
             self._display.close(self._standing.last_words(event))
 
@@ -106,3 +125,7 @@ class ScoreLines:
 def _print_scores(event: events.RoundFinished) -> None:
     if event.scores:
         print("\t".join([f"[{event.round}]", *score_texts(event.scores)]), flush=True)
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -113,7 +113,7 @@ class RunRecord:
         self.attempts: list[Attempt] = []
         self.failures: list[Failure] = []
         self.rounds: dict[int, events.RoundFinished] = {}
-        self.redone_seconds = 0.0
+        self.setbacks: list[Span] = []  # each from the last progress before a failure to boosting again
         self.notices: list[str] = []
         self.last_progress = 0.0
         self.ended: float | None = None
@@ -129,6 +129,8 @@ class RunRecord:
                 self._move_on(time)
                 _close(self.phases, time)
                 self.phases.append(Span(event.phase, time))
+                if event.phase is Phase.BOOSTING:
+                    _close(self.setbacks, time)
             case events.DataSurveyed():
                 self.data = event
             case events.AttemptStarted():
@@ -138,11 +140,14 @@ class RunRecord:
                 self.attempts[-1].ranks[event.address].add(time, event.status)
             case events.RoundFinished():
                 self._move_on(time)
-                self._add_round(event)
+                if event.seconds or event.round not in self.rounds:
+                    self.rounds[event.round] = event
             case events.Waiting():
                 self._add_wait(time, redacted(event.reason))
             case events.AttemptFailed():
                 self.failures.append(Failure(event.attempt, time, event.workers, redacted(event.cause)))
+                if not self.setbacks or self.setbacks[-1].end is not None:
+                    self.setbacks.append(Span("", self.last_progress))
             case events.Notice():
                 self.notices.append(redacted(event.text))
             case events.RunEnded():
@@ -164,13 +169,6 @@ class RunRecord:
         self.last_progress = time
         _close(self.waits, time)
 
-    def _add_round(self, event: events.RoundFinished) -> None:
-        earlier = self.rounds.get(event.round)
-        if earlier and not event.seconds:
-            return  # read back from a checkpoint
-        self.redone_seconds += earlier.seconds if earlier else 0.0
-        self.rounds[event.round] = event
-
     def _add_wait(self, time: float, reason: str) -> None:
         if not self.waits or self.waits[-1].end is not None or self.waits[-1].label != reason:
             _close(self.waits, time)
@@ -184,7 +182,7 @@ class RunRecord:
             self.status, self.error = "failed", redacted(f"{type(event.error).__name__}: {event.error}")
         else:
             self.status = "interrupted"
-        self.stages = [dict(stage) for stage in getattr(event, "stages", ())]
+        self.stages = [dict(stage) for stage in event.stages]
         if event.model is not None:
             self.model = _model_figures(event.model)
 
