@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dxgb.version import VERSION
+
 if TYPE_CHECKING:
     from dxgb import yarn as yarn
     from dxgb.client import train as train
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from dxgb.prediction import predict as predict
     from dxgb.report.recording import performance_report as performance_report
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Imported on first use, so that `dxgb --help` does not wait for Dask and XGBoost.
 _HOMES = {

@@ -1,9 +1,12 @@
+import os
+
 import pytest
 from distributed import Client
 from hypothesis import settings
 
 from tests.clusters import start_cluster
 
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the same tests on every machine
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

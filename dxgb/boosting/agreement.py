@@ -47,7 +47,7 @@ def agree(
     others = [summary.contents for summary in validation.values()]
     classes = labels.agree_on_classes(request.train.classes, contents, others, old)
     chosen = recipe.decide(
-        recipe.inherit(request.params, old), train, classes is not None and len(classes), old, custom
+        recipe.inherit(request.params, old), train, None if classes is None else len(classes), old, custom
     )
     for what, summary in [
         ("training data", train),

@@ -37,7 +37,9 @@ def metric_names(params: Mapping[str, Any], outputs: int) -> list[str]:
         "true",
     ):
         return list(params.get("eval_metric", ()))
-    return [metric["name"] for metric in compat.configuration(_treeless(params, outputs, []))["metrics"]]
+    booster = _treeless(params, outputs, [])
+    booster.eval_set([])  # makes XGBoost look up the default
+    return [metric["name"] for metric in compat.configuration(booster)["metrics"]]
 
 
 class Scorer:

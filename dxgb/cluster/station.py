@@ -11,7 +11,6 @@ import xgboost
 from distributed import Worker, get_worker, secede
 from distributed.core import Status
 
-import dxgb
 from dxgb.boosting.preparation import Holding
 from dxgb.cluster import calls, scratch, tracker
 from dxgb.cluster.collective import Invitation
@@ -21,6 +20,7 @@ from dxgb.data.block import Block
 from dxgb.data.shard import Shard, Span
 from dxgb.data.spool import use_disk_of
 from dxgb.errors import AttemptError, RecoveryError
+from dxgb.version import VERSION
 
 Slot = tuple[str, str]  # a Dataset's token, and the role it has in the run
 
@@ -39,7 +39,7 @@ class Share:
 def versions() -> dict[str, str]:
     """What must be the same on the client and the workers."""
     python = ".".join(platform.python_version_tuple()[:2])
-    return {"Python": python, "dxgb": dxgb.__version__, "XGBoost": xgboost.__version__}
+    return {"Python": python, "dxgb": VERSION, "XGBoost": xgboost.__version__}
 
 
 def install(dask_worker: Worker) -> None:
