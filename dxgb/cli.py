@@ -1,11 +1,13 @@
 """The `dxgb` command."""
 
+import warnings
 from typing import Any
 
 import click
 
 from dxgb import __version__
 from dxgb.commands.clean import clean
+from dxgb.commands.doctor import doctor
 from dxgb.commands.predict import predict
 from dxgb.commands.train import train
 from dxgb.commands.yarn import yarn
@@ -19,7 +21,9 @@ class _Terse(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
@@ -28,7 +32,15 @@ class _Terse(click.Group):
             error.ctx = None  # With a context, Click prints the usage too.
             raise
         except (DxgbError, OSError) as error:
-            raise click.ClickException(" ".join(str(error).splitlines())) from error
+            raise click.ClickException(_one_line(error)) from error
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    click.echo(f"Warning: {_one_line(message)}", err=True)
+
+
+def _one_line(message: object) -> str:
+    return " ".join(str(message).splitlines())
 
 
 @click.group(cls=_Terse, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -37,5 +49,5 @@ def main() -> None:
     """Train XGBoost on a Dask cluster."""
 
 
-for command in (train, predict, clean, yarn):
+for command in (train, predict, clean, doctor, yarn):
     main.add_command(command)
