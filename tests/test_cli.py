@@ -146,6 +146,8 @@ def test_a_model_without_names_takes_columns_in_order_and_no_rows_give_a_header(
     run("predict model.json none.csv -o none-out.csv")
     np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], model.inplace_predict(values), atol=1e-5)
     assert Path("none-out.csv").read_text() == "prediction\n"
+    Path("bare.csv").write_text("0.5,1\n2.5,3\n")
+    assert "Add a header" in invoke("predict model.json bare.csv -o out.csv").stderr
 
 
 def test_daily_retraining_stops_early_and_goes_on_from_the_best_round(run):

@@ -1,5 +1,6 @@
 """Reading a table's columns as a model knows them."""
 
+import re
 from collections.abc import Sequence
 
 import xgboost
@@ -21,6 +22,8 @@ def model_features(booster: xgboost.Booster, table: Table, not_features: Sequenc
             f"The model has {schema.width} features without names, and the data has {len(names)} columns "
             f"({listing(names)}). Name those that are not features with --ignore."
         )
+    if not schema.names and _is_data(names):
+        raise InputError(f"{table.files[0].path} starts with {listing(names)}. Add a header above that row.")
     columns = []
     for index, name in enumerate(names):
         known = schema.categories.get(index)
@@ -31,3 +34,9 @@ def model_features(booster: xgboost.Booster, table: Table, not_features: Sequenc
         else:
             columns.append(Column(name, Kind.CODE))
     return columns
+
+
+def _is_data(names: Sequence[str]) -> bool:
+    """Whether a header is really a row of numbers. pandas names columns 0, 1, 2 by default."""
+    numbered = list(names) == [str(index) for index in range(len(names))]
+    return not numbered and all(re.fullmatch(r"[-+]?[.,]?\d[-+\d.,eE]*", name) for name in names)

@@ -59,7 +59,10 @@ def not_utf8(file: File) -> InputError:
 def _separator(lines: list[str]) -> str:
     most = max(5, _SNIFFED_CHARACTERS // max(map(len, lines), default=1))
     sample = _NOT_TEXT.sub("", "".join(lines[:most]))
-    dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
+    candidates = [separator for separator in _SEPARATORS if separator in sample] or [","]
+    if len(candidates) == 1:
+        return candidates[0]
+    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
     return (dialect and dialect.delimiter) or ","
 
 
