@@ -1,8 +1,9 @@
 """The data of a run, as the user describes it."""
 
+import copy
 import uuid
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -11,11 +12,15 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
+from dask.task_spec import TaskRef
 from distributed import Future
 
-from dxgb.data.fields import LABEL, LOWER, MARGIN, NOUNS, QID, UPPER, WEIGHT, class_names
+from dxgb.data.fields import GROUP, LABEL, LOWER, MARGIN, NOUNS, QID, UPPER, WEIGHT, class_names
+from dxgb.data.graphs import Graph
 from dxgb.data.loading import Reading
 from dxgb.errors import InputError, listing
+
+BlockSource = Callable[[Graph], Awaitable[Sequence[TaskRef]]]
 
 
 class Dataset:
@@ -27,6 +32,7 @@ class Dataset:
     `data` is a Dask DataFrame or Array, or local pandas, NumPy or SciPy data. `labels` and the other
     per-row fields are collections, local data, or names of columns, which are then not features.
     `classes` makes the labels names of classes: give them all, or "infer". Text labels always are.
+    `groups` is for `cv`, which keeps the rows of a group in one fold.
     """
 
     def __init__(
@@ -44,6 +50,7 @@ class Dataset:
         feature_types: Sequence[str] | None = None,
         feature_weights: Sequence[float] | None = None,
         classes: Sequence[Any] | Literal["infer"] | None = None,
+        groups: Any = None,
     ) -> None:
         self.data = as_table(data)
         self.classes = None if classes is None or isinstance(classes, str) else class_names(classes)
@@ -64,8 +71,20 @@ class Dataset:
                 MARGIN: base_margin,
                 LOWER: label_lower_bound,
                 UPPER: label_upper_bound,
+                GROUP: groups,
             }
         )
+        self.block_source: BlockSource | None = None
+        self._start_unprepared()
+
+    def derive(self, block_source: BlockSource) -> Self:
+        """A data set like this one, whose blocks come from the tasks that `block_source` adds."""
+        derived = copy.copy(self)
+        derived.block_source = block_source
+        derived._start_unprepared()
+        return derived
+
+    def _start_unprepared(self) -> None:
         self.token = uuid.uuid4().hex
         self.kept: dict[str, Any] = {}  # what runs leave for later runs
         self._releases: dict[Hashable, Callable[[], None]] = {}

@@ -32,10 +32,13 @@ class Survey:
     blocks: Sequence[Future[Any]]
     summary: Summary
     points: int  # in the summary's sketch of each column
+    regrouped: bool = False  # the rows are in the order of their queries' ids, and no longer in their own
 
 
 async def survey(client: Client, dataset: Dataset, points: int) -> Survey:
     graph = Graph()
+    if dataset.block_source is not None:
+        return await survey_blocks(client, graph, await dataset.block_source(graph), points)
     scattered = await _scatter(client, dataset, graph.token)
     blocks, beside = await asyncio.to_thread(_add_loading, graph, dataset, scattered)
     # Held in case the fields turn out to be split elsewhere than the features.
@@ -45,7 +48,7 @@ async def survey(client: Client, dataset: Dataset, points: int) -> Survey:
     if dataset.has(QID) and not queries.are_whole(found.summary.extents):
         graph = Graph()
         blocks = queries.regroup(graph, references(found.blocks), found.summary)
-        found = await survey_blocks(client, graph, blocks, points)
+        found = replace(await survey_blocks(client, graph, blocks, points), regrouped=True)
     return found
 
 
