@@ -46,7 +46,7 @@ class Application:
                     if address := master.kv.get(SCHEDULER_KEY):
                         return str(address.decode())
             else:
-                holdup = f"the queue {report.queue!r} has not started it. {report.diagnostics}".strip()
+                holdup = f"it has yet to start in the queue {report.queue!r}. {report.diagnostics}".strip()
             waited = time.monotonic() - started
             if waited > timeout("workers"):
                 raise ClusterError(
@@ -64,8 +64,12 @@ class Application:
             time.sleep(POLL_SECONDS)
         return report
 
-    def raise_if_ended(self, within: float) -> None:
-        if has_ended(report := self.wait_for_end(within)):
+    def raise_if_ended(self) -> None:
+        try:
+            report = self._hadoop.report(self.id)
+        except ClusterError:
+            return  # an application outlives a restart of the ResourceManager
+        if has_ended(report):
             raise self._failure(report) from None
 
     def finish(self) -> None:

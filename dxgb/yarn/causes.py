@@ -18,8 +18,8 @@ class Lead:
 
 
 def is_out_of_memory(diagnostics: str) -> bool:
-    """In the words of skein, Hadoop 2 and Hadoop 3."""
-    return bool(re.search(r"exceeding memory limits|running .*beyond .*memory limit", diagnostics))
+    """skein passes on only YARN's figures, or else words of its own."""
+    return bool(re.search(r"(physical|virtual) memory used|exceeding memory limits", diagnostics))
 
 
 def interpret(diagnostics: str) -> Lead:
@@ -37,7 +37,13 @@ def interpret(diagnostics: str) -> Lead:
         )
     if diagnostics.startswith(("Application ", "AM Container")) and is_out_of_memory(diagnostics):
         return Lead(
-            f"The driver's container went over its memory limit. Raise the driver's memory.\n{diagnostics}"
+            f"The driver's container went over its memory limit: raise the driver's memory.\n{diagnostics}"
+        )
+    # All that skein sees is a signal, and it reports before YARN can say why.
+    if re.match(r"Application (master shutdown by external signal|driver failed .* code 143)", diagnostics):
+        return Lead(
+            "YARN stopped the driver's container, which most often means that it went over its memory "
+            "limit: raise the driver's memory. Otherwise it was pre-empted, or its node was shut down."
         )
     return Lead(diagnostics)
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from distributed.comm import CommClosedError
 from distributed.core import Status
 from distributed.deploy import Cluster
 
@@ -47,7 +48,7 @@ class YarnCluster(Cluster):
         self._failure: ClusterError | None = None
         self._owned = ExitStack()
         super().__init__(quiet=True)
-        atexit.register(self.close)
+        atexit.register(self._end)
         try:
             self._loop_runner.start()
             hadoop = self._owned.enter_context(connect(principal, keytab))
@@ -87,11 +88,14 @@ class YarnCluster(Cluster):
         """End the application, whatever state its scheduler is in."""
         if self.asynchronous:  # as from `Client.shutdown`
             return asyncio.to_thread(self.close, timeout)
-        atexit.unregister(self.close)
+        self._end(timeout)
+        self._loop_runner.stop()
+
+    def _end(self, timeout: float | None = None) -> None:
+        atexit.unregister(self._end)
         with self._owned, suppress(OSError):
             super().close(timeout or 10)
         self.status = Status.closed
-        self._loop_runner.stop()
 
     async def _connect(self, address: str) -> None:
         self._follower = Follower(self._application, address, self._show)
@@ -109,19 +113,29 @@ class YarnCluster(Cluster):
                 await asyncio.sleep(2 * POLL_SECONDS)
         except ClusterError as error:
             self._failure = error
+            if self._adaptive:
+                self._adaptive.stop()
             self._tell(str(error))
 
     async def _wait_for_workers(self, n_workers: int = 0, timeout: float | None = None) -> None:
-        try:
-            await super()._wait_for_workers(n_workers, timeout)
-        except OSError:
-            await self._follower.follow()  # raises the cause, if the application has ended
-            raise
+        """Raise the cause, if the application ends first."""
+        joined = asyncio.create_task(super()._wait_for_workers(n_workers, timeout))
+        while not self._failure and not (await asyncio.wait([joined], timeout=POLL_SECONDS))[0]:
+            pass
+        if self._failure:
+            joined.cancel()
+            raise self._failure
+        if isinstance(joined.exception(), CommClosedError):
+            await self._follower.follow()
+        joined.result()
 
     async def _close(self) -> None:
         self.status = Status.closing
         if self._following:
             self._following.cancel()
+        # A step of `adapt` that is under way would log a traceback if its connection closed.
+        while self._adaptive and self._adaptive._adapting and not self._failure:
+            await asyncio.sleep(0.01)
         await super()._close()
 
     def _show(self, stream: str, text: bytes) -> None:

@@ -2,7 +2,6 @@
 
 import runpy
 import sys
-from importlib.metadata import distribution
 
 import dask
 from distributed import Client
@@ -16,7 +15,7 @@ def run(job: list[str]) -> None:
         runpy.run_path(job[0], run_name="__main__")
     else:
         sys.argv = ["dxgb", *job]
-        distribution("dxgb").entry_points["dxgb"].load()()
+        runpy.run_module("dxgb", run_name="__main__")
 
 
 if __name__ == "__main__":

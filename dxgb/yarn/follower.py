@@ -9,7 +9,7 @@ from distributed import rpc
 
 from dxgb.config import timeout
 from dxgb.errors import ClusterError
-from dxgb.yarn.application import Application
+from dxgb.yarn.application import POLL_SECONDS, Application
 from dxgb.yarn.outbox import STREAMS
 
 
@@ -36,14 +36,22 @@ class Follower:
     async def ask(self, question: str, **arguments: Any) -> Any:
         """Ride out a broken connection, unless the application has ended: then raise the cause."""
         deadline = time.monotonic() + timeout("workers")
+        answer = asyncio.create_task(self._keep_asking(question, arguments))
+        try:
+            while time.monotonic() < deadline:
+                if (await asyncio.wait([answer], timeout=1))[0]:
+                    return answer.result()
+                await asyncio.to_thread(self._application.raise_if_ended)
+        finally:
+            answer.cancel()
+        raise ClusterError(
+            f"{self._application.id} is running, but its scheduler at {self.scheduler.address} "
+            "does not answer. Check that this machine can reach the cluster's nodes."
+        )
+
+    async def _keep_asking(self, question: str, arguments: dict[str, Any]) -> Any:
         while True:
             try:
-                answer = getattr(self.scheduler, question)(**arguments)
-                return await asyncio.wait_for(answer, timeout("silence"))
-            except OSError as error:
-                await asyncio.to_thread(self._application.raise_if_ended, within=5)
-                if time.monotonic() > deadline:
-                    raise ClusterError(
-                        f"{self._application.id} is running, but its scheduler at {self.scheduler.address} "
-                        "does not answer. Check that this machine can reach the cluster's nodes."
-                    ) from error
+                return await getattr(self.scheduler, question)(**arguments)
+            except OSError:
+                await asyncio.sleep(POLL_SECONDS)

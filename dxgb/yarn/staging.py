@@ -1,9 +1,11 @@
 """Where a job's paths lead once it runs in a container. Each method gives the path to use there."""
 
-import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dxgb.data.files.locations import File, find_files, locate
+from dxgb.data.files.writing import Output
 from dxgb.errors import InputError
 from dxgb.yarn.request import is_url
 
@@ -15,6 +17,7 @@ class Staging:
     attached: bool
     files: list[str] = field(default_factory=list)  # to ship
     returns: dict[str, Path] = field(default_factory=dict)  # from folders in the container to local ones
+    inputs: list[File] = field(default_factory=list)  # that a returned file must not replace
 
     def script(self, path: str) -> str:
         """What a script writes in its working folder comes back to ours, as if it had run here."""
@@ -23,7 +26,17 @@ class Staging:
         return Path(path).name
 
     def read_in_place(self, path: str) -> str:
-        return path if is_url(path) else str(_absolute(path))
+        if is_url(path) and not path.startswith("file://"):
+            return path
+        place = str(_absolute(path.removeprefix("file://")))
+        with suppress(InputError, OSError):  # it may be that only the nodes see it
+            self.inputs += find_files(place)
+        return place
+
+    def shipped_input(self, path: str) -> str:
+        if not is_url(path):
+            self.inputs.append(locate(path))
+        return self.shipped(path)
 
     def shipped(self, path: str) -> str:
         if is_url(path):
@@ -40,9 +53,9 @@ class Staging:
                 f"{path} would vanish with its container, as nobody fetches it after --detach. {_REMEDY}."
             )
         target = _absolute(path)
-        existing = next(folder for folder in target.parents if folder.exists())
-        if target.is_dir() or not (existing.is_dir() and os.access(existing, os.W_OK)):
-            raise InputError(f"{target} cannot be written as a file here. Choose another path.")
+        Output(path, self.inputs)  # proves that it can be written
+        if target.exists() and not target.is_file():
+            raise InputError(f"{target} is a device or a pipe. Name a file to fetch the output into.")
         folder = f"output-{len(self.returns) + 1}"
         self.returns[folder] = target.parent
         return f"{folder}/{target.name}"

@@ -1,0 +1,32 @@
+import sys
+import time
+
+import pytest
+
+from tests.yarn.stand_in import stand_in, what_is_missing
+
+THIS_ENVIRONMENT = f"python://{sys.executable}"
+
+
+@pytest.fixture(scope="session")
+def resource_manager(tmp_path_factory):
+    if missing := what_is_missing():
+        pytest.skip(missing)
+    with stand_in(tmp_path_factory.mktemp("yarn")) as running:
+        yield running
+
+
+@pytest.fixture
+def yarn(resource_manager, tmp_path, monkeypatch):
+    """The stand-in, used from an empty folder. A test must leave no application running."""
+    monkeypatch.chdir(tmp_path)
+    yield resource_manager
+    deadline = time.monotonic() + 20
+    while resource_manager.containers() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not resource_manager.containers()
+    assert not list(resource_manager.root.glob("dfs/user/*/.skein/*")), "uploaded files were left"
+
+
+def submit(*arguments, environment=THIS_ENVIRONMENT, workers=1):
+    return ["dxgb", "yarn", "submit", "--environment", environment, "--workers", str(workers), *arguments]

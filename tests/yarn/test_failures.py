@@ -1,0 +1,94 @@
+"""Each failure ends with a message that names its cause. The fixture checks that nothing is left running."""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.yarn.conftest import submit
+from tests.yarn.stand_in import write_site
+
+pytestmark = pytest.mark.yarn
+
+
+def failure(yarn, *options, script="pass", env=None, **request):
+    Path("job.py").write_text(script)
+    done = yarn.run(*submit(*options, "job.py", **request), env=env)
+    assert done.returncode == 1, done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def test_a_worker_over_its_memory_limit(yarn):
+    script = """
+import distributed, time
+def hog():
+    held = b"x" * 700_000_000
+    time.sleep(60)
+distributed.get_client().submit(hog).result()
+"""
+    said = failure(yarn, "--worker-memory", "512MiB", script=script)
+    assert "worker_0 went over its memory limit. Raise the workers' memory" in said
+    assert "of 512 MB physical memory used" in said
+
+
+def test_a_driver_over_its_memory_limit(yarn):
+    script = "import time; held = b'x' * 1_100_000_000; time.sleep(60)"
+    said = failure(yarn, "--driver-memory", "1GiB", script=script)
+    assert "went over its memory limit: raise the driver's memory" in said
+
+
+def test_workers_larger_than_the_queue_allows(yarn):
+    said = failure(yarn, "--worker-memory", "64GiB")
+    assert "YARN refused the request for workers" in said
+    assert "maximum allowed allocation=<memory:8192" in said
+
+
+def test_a_queue_that_never_starts_the_application(yarn):
+    said = failure(yarn, "--queue", "full", env={"DASK_DXGB__TIMEOUTS__WORKERS": "1s"})
+    assert "yet to start in the queue 'full'. Queue's AM resource limit exceeded" in said
+
+
+def test_a_queue_with_room_for_only_some_workers_never_starts_the_job(yarn):
+    env = {"DASK_DXGB__TIMEOUTS__WORKERS": "10s"}
+    said = failure(yarn, "--queue", "small", workers=3, script="raise SystemExit(7)", env=env)
+    assert "YARN has granted 1 of 3 workers" in said
+
+
+def test_an_environment_without_dxgb(yarn):
+    venv.create("empty", symlinks=True)
+    with tarfile.open("empty.tgz", "w:gz") as archive:
+        archive.add("empty", arcname=".")
+    said = failure(yarn, environment="empty.tgz")
+    assert "dxgb could not run in the environment" in said
+    assert "No module named 'dxgb'" in said
+
+
+def test_an_environment_that_fails_only_on_the_workers(yarn, tmp_path):
+    Path("python").write_text(
+        f'#!/bin/sh\ncase $2 in *worker) echo "libgomp is missing"; exit 1;; esac\nexec {sys.executable} "$@"'
+    )
+    Path("python").chmod(0o755)
+    said = failure(yarn, environment=f"python://{tmp_path}/python")
+    assert "workers in a row failed to start" in said
+    assert "libgomp is missing" in said
+
+
+def test_a_resource_manager_that_does_not_answer(yarn, tmp_path):
+    """This also fails if skein's private `_call`, which carries the deadline, changes."""
+    shutil.copytree(yarn.root / "conf", "conf")
+    Path("bin").mkdir()
+    shutil.copy(yarn.root / "bin/yarn", "bin")
+    Path("bin/yarn").write_text(Path("bin/yarn").read_text().replace(f"{yarn.root}/conf", f"{tmp_path}/conf"))
+    listen = "import socket; s = socket.create_server(('127.0.0.1', 0)); print(s.getsockname()[1]); input()"
+    with yarn.start(sys.executable, "-uc", listen, stdin=subprocess.PIPE) as silent:
+        address = f"127.0.0.1:{silent.stdout.readline().strip()}"
+        write_site(Path("conf/yarn-site.xml"), {"yarn.resourcemanager.address": address})
+        env = {"PATH": f"{tmp_path}/bin:{yarn.env['PATH']}", "DASK_DXGB__TIMEOUTS__SILENCE": "3s"}
+        said = failure(yarn, env=env)
+        silent.communicate("\n")
+    assert "the ResourceManager did not answer within 3 s" in said
