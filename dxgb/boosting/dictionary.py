@@ -10,7 +10,7 @@ import xgboost
 
 from dxgb.boosting import attributes, compat
 from dxgb.boosting.document import Document
-from dxgb.data.schema import CATEGORICAL, Schema
+from dxgb.data.schema import CATEGORICAL, Schema, are_text
 from dxgb.errors import InputError
 
 _INTEGER_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], start=9))
@@ -67,7 +67,7 @@ def _with_codes(text: bytes, added: dict[int, list[int]]) -> bytes:
 
 
 def _encode(names: pd.Index) -> dict[str, Any]:
-    if names.dtype != object:
+    if not are_text(names):
         return {"type": _TYPE_NUMBERS[names.dtype], "values": names.tolist()}
     encoded = [name.encode() for name in names]
     key, byte = ("utf8_bytes", np.uint8) if compat.HAS_UTF8_NAMES else ("values", np.int8)

@@ -99,10 +99,13 @@ class Grower:
         return str(compat.configuration(stump)["learner_model_param"]["base_score"])
 
     def _grow_on(self, drawn: Array) -> None:
-        if self._objective is not None:
-            gradients = self._objective(self.margins(), self._matrix)
-            gradient, hessian = (np.reshape(part, (len(drawn), -1)) * drawn[:, None] for part in gradients)
-            self.booster.boost(self._matrix, self.grown, grad=gradient, hess=hessian)
+        if (objective := self._objective) is not None:
+
+            def masked(margins: Array, matrix: xgboost.DMatrix) -> tuple[Array, Array]:
+                gradient, hessian = (np.reshape(part, (len(drawn), -1)) for part in objective(margins, matrix))
+                return gradient * drawn[:, None], hessian * drawn[:, None]
+
+            self.booster.update(self._matrix, self.grown, masked)
             return
         self._matrix.set_weight(drawn.astype(np.float32) if self._weights is None else self._weights * drawn)
         try:

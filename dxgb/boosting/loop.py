@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-import cloudpickle
 import xgboost
 
 from dxgb.boosting.callbacks import ModelView, Stopping
 from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.grower import Grower
-from dxgb.boosting.job import Hooks, Job, Segment
+from dxgb.boosting.job import Job, Segment
 from dxgb.boosting.meter import Meter
 from dxgb.boosting.peers import Peers
 from dxgb.boosting.preparation import Prepared, Start
@@ -46,7 +45,7 @@ class Loop:
     ) -> None:
         self._job, self._start, self._ready, self._peers, self._meter = job, start, ready, peers, meter
         self._send, self._check = send, check
-        self._hooks: Hooks = cloudpickle.loads(job.hooks)
+        self._hooks = ready.hooks
         objective = self._hooks.objective and partial(self._call, self._hooks.objective)
         self._grower = Grower(job, ready, objective)
         self._stopping = Stopping(job.early_stopping_rounds, job.maximize, job.old_rounds)
@@ -107,7 +106,7 @@ class Loop:
             outputs = self._grower.margins().size // self._ready.train.rows
             for name in self._ready.validation:
                 self._validation[name] = Validation(
-                    name, self._job, self._ready, self._hooks, self._peers, outputs
+                    name, self._job, self._ready, self._peers, outputs
                 )
         return {name: validation.score(self._grower) for name, validation in self._validation.items()}
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import cloudpickle
 import numpy as np
 import xgboost
 
 from dxgb.boosting import compat
 from dxgb.boosting.document import from_bytes
-from dxgb.boosting.job import Job, Segment
+from dxgb.boosting.job import Hooks, Job, Segment
 from dxgb.boosting.margins import add_margins
 from dxgb.boosting.meter import Meter
 from dxgb.data.fields import MARGIN
@@ -62,6 +63,7 @@ class Prepared:
     validation: Mapping[str, tuple[Shard, Array | None]]
     intercept: str | None  # as an earlier attempt estimated it
     native_model: bytes | None
+    hooks: Hooks
 
 
 def prepare(
@@ -99,6 +101,8 @@ def prepare(
         margins=margins[id(train)],
         validation={name: (holding.shard, margins[id(holding)]) for name, holding in validation.items()},
         intercept=models.intercept(),
+        # Not inside the collective: unpickling imports the user's modules, which may call XGBoost.
+        hooks=cloudpickle.loads(job.hooks),
         native_model=(start.resumed.model if start.resumed else start.old) if job.recipe.native else None,
     )
 

@@ -186,6 +186,11 @@ def _check_ranges(params: Params) -> None:
     """XGBoost checks the rest; these dxgb reads first."""
     for name, valid, wanted in (
         ("max_bin", lambda value: int(value) >= 2, "a whole number of at least 2"),
+        ("max_depth", lambda value: int(value) >= 0, "a whole number, or 0 for no limit"),
+        ("num_class", lambda value: int(value) >= 0, "a whole number"),
+        ("num_parallel_tree", lambda value: int(value) >= 1, "a whole number of at least 1"),
+        ("nthread", lambda value: int(value) >= -1, "a whole number"),
+        ("scale_pos_weight", lambda value: float(value) >= 0, "a number of 0 or more"),
         ("seed", lambda value: int(value) == float(value), "a whole number"),
         *((name, lambda value: 0 < float(value) <= 1, "above 0 and at most 1") for name in _SAMPLERS),
     ):

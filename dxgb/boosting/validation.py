@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 
 from dxgb.boosting.grower import Grower
-from dxgb.boosting.job import Hooks, Job
+from dxgb.boosting.job import Job
 from dxgb.boosting.margins import add_margins
 from dxgb.boosting.metrics import Scorer, is_summed, metric_names
 from dxgb.boosting.peers import Peers
@@ -23,10 +23,10 @@ class Validation:
     """One validation set on one rank. Metrics that are not sums are computed by the first rank."""
 
     def __init__(
-        self, name: str, job: Job, ready: Prepared, hooks: Hooks, peers: Peers, outputs: int
+        self, name: str, job: Job, ready: Prepared, peers: Peers, outputs: int
     ) -> None:
         self._shard, self.margins = ready.validation[name]
-        self._job, self._hooks, self._peers, self._outputs = job, hooks, peers, outputs
+        self._job, self._hooks, self._peers, self._outputs = job, ready.hooks, peers, outputs
         self._total, self._positions = job.validation_rows[name], self._shard.positions()
         self._advance = self._choose_advance(ready)
         params = job.recipe.params | {"nthread": ready.threads}
@@ -36,7 +36,7 @@ class Validation:
         summed = [metric for metric in self._metrics if all_have_rows and is_summed(metric)]
         gathered = [metric for metric in self._metrics if metric not in summed]
         self._local = peers.alone(Scorer, params, summed, fields, outputs) if summed else None
-        self._gathers = bool(gathered or hooks.metric)
+        self._gathers = bool(gathered or ready.hooks.metric)
         self._whole = None
         if self._gathers:
             whole = self._gather_fields(fields)

@@ -82,9 +82,12 @@ class Membership:
         watchdog.start()
         try:
             with self._opening_sockets():
-                collective.finalize()
-        except xgboost.core.XGBoostError:
-            self.sever()  # ends the thread that XGBoost leaves listening for errors
+                try:
+                    collective.finalize()
+                except xgboost.core.XGBoostError:
+                    self.sever()  # ends the thread that XGBoost leaves listening for errors
+                    collective.init()  # drops the broken communicator now, and not when the thread ends
+                    collective.finalize()
         finally:
             left.set()
             watchdog.join()

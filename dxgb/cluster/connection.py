@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import signal
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
+from multiprocessing import resource_tracker
 from typing import Any
 
 from dask.system import CPU_COUNT
@@ -32,9 +34,20 @@ def current_client(client: Client | None = None) -> Client | None:
 @contextmanager
 def embedded_client(n_workers: int | None = None) -> Iterator[Client]:
     """A cluster on loopback: `n_workers` processes, or by default one worker inside this process."""
-    with (
-        _main_hidden_from_children(),
-        LocalCluster(
+    with _main_hidden_from_children(), _start_cluster(n_workers) as cluster, Client(cluster) as client:
+        try:
+            yield client
+        finally:
+            before_closing(client)
+
+
+def _start_cluster(n_workers: int | None) -> LocalCluster:
+    # Ctrl-C reaches every process of the terminal. The workers inherit this mask and leave it to the client.
+    if n_workers:
+        resource_tracker.ensure_running()  # starting it later would undo the mask
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        return LocalCluster(
             n_workers=n_workers or 1,
             threads_per_worker=max(1, CPU_COUNT // (n_workers or 1)),
             processes=n_workers is not None,
@@ -42,15 +55,13 @@ def embedded_client(n_workers: int | None = None) -> Iterator[Client]:
             protocol="tcp://" if n_workers else "inproc://",
             scheduler_port=0,
             dashboard_address="127.0.0.1:0",
+            worker_dashboard_address=None if n_workers else "127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        try:
-            yield client
-        finally:
-            before_closing(client)
+            **({} if n_workers else {"dashboard": False}),
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 @contextmanager

@@ -31,7 +31,8 @@ class Tracker:
     def start(self, ranks: int) -> None:
         self._placeholder.close()
         self._rabit = RabitTracker(ranks, self._address, self.port, sortby="task")
-        self._rabit.start()
+        with xgboost.config_context(verbosity=0):  # its thread would complain of every severed connection
+            self._rabit.start()
 
     def drop_strangers(self) -> None:
         """Once the ranks have met, a connection that lasts from one call to the next is not theirs."""

@@ -78,6 +78,10 @@ def unite(one: Schema, other: Schema, where: str) -> Schema:
     return Schema(one.width, one.names, tuple(types), categories)
 
 
+def are_text(names: pd.Index) -> bool:
+    return bool(names.dtype.kind == "O")
+
+
 def unite_names(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
     """Names keep their order if both sides agree on it, and are sorted if not."""
     if one.equals(other):
@@ -124,7 +128,7 @@ def _check_column(model: Schema, index: int, data: Schema, source: int, what: st
             f"{what} has categories in {data.column(source)}, where the model has {expected}. "
             "Convert the column to what the model was trained on."
         )
-    elif known is not None and known.dtype == object and _are_quantities(data, source):
+    elif known is not None and are_text(known) and _are_quantities(data, source):
         raise InputError(
             f"{what} has numbers in {data.column(source)}, where the model has categories such as "
             f"{listing(known[:2])}. Read the column as text."
@@ -174,7 +178,7 @@ def _like(new: pd.Index, known: pd.Index) -> pd.Index:
 
 
 def _check_same_kind(one: pd.Index, other: pd.Index, what: str) -> None:
-    if (one.dtype == object) != (other.dtype == object):
+    if are_text(one) != are_text(other):
         raise InputError(
             f"The names in {what} are {listing(one[:2])} in one place and {listing(other[:2])} in another. "
             "Cast them all to text, or all to integers."
