@@ -140,7 +140,7 @@ def _stage(job: list[str], staging: "Staging") -> list[str]:
 
     moves = {"data": staging.read_in_place, "valid": staging.read_in_place}
     moves |= {"warm_start": staging.shipped, "checkpoint": staging.written_in_place}
-    moves |= {"report": staging.returned, "output": staging.returned}
+    moves |= {"report": staging.returned_report, "output": staging.returned}
     moves["model"] = staging.returned if command is train else staging.shipped_input
 
     # The parser has the words as they were typed, and the context has the defaults.

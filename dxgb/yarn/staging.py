@@ -1,5 +1,6 @@
 """Where a job's paths lead once it runs in a container. Each method gives the path to use there."""
 
+import posixpath
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from dxgb.data.files.locations import File, find_files, locate
 from dxgb.data.files.writing import Output
 from dxgb.errors import InputError
+from dxgb.report.summary import FORMAT
 from dxgb.yarn.request import is_url
 
 _REMEDY = "Give a URL, such as hdfs:///models/out, or file:///shared/out for a folder that every node mounts"
@@ -18,6 +20,7 @@ class Staging:
     files: list[str] = field(default_factory=list)  # to ship
     returns: dict[str, Path] = field(default_factory=dict)  # from folders in the container to local ones
     inputs: list[File] = field(default_factory=list)  # that a returned file must not replace
+    _targets: set[Path] = field(default_factory=set)
 
     def script(self, path: str) -> str:
         """What a script writes in its working folder comes back to ours, as if it had run here."""
@@ -58,7 +61,15 @@ class Staging:
             raise InputError(f"{target} is a device or a pipe. Name a file to fetch the output into.")
         folder = f"output-{len(self.returns) + 1}"
         self.returns[folder] = target.parent
+        self._targets.add(target.resolve())
         return f"{folder}/{target.name}"
+
+    def returned_report(self, path: str) -> str:
+        """Its figures go beside it, and its container cannot see what is there already."""
+        figures = _absolute(posixpath.splitext(path)[0] + ".json").resolve()
+        if not is_url(path) and (figures in self._targets or _holds_something_else(figures)):
+            raise InputError(f"The report {path} would replace {figures}. Give the report another name.")
+        return self.returned(path)
 
     def written_in_place(self, path: str) -> str:
         """For what workers write, and for what must outlast a failure."""
@@ -71,3 +82,10 @@ class Staging:
 
 def _absolute(path: str) -> Path:
     return Path(path).expanduser().absolute()
+
+
+def _holds_something_else(figures: Path) -> bool:
+    if not figures.is_file():
+        return False
+    with figures.open("rb") as file:
+        return FORMAT.encode() not in file.read(64)

@@ -16,6 +16,7 @@ from dxgb.cli import main
 from dxgb.commands.predict import predict
 from dxgb.commands.train import train
 from dxgb.errors import ClusterError, InputError
+from dxgb.report.summary import FORMAT
 from dxgb.yarn import YarnCluster, hadoop
 from dxgb.yarn.plan import PLAN_FILE, Plan
 from dxgb.yarn.request import Request
@@ -103,6 +104,11 @@ def test_predict_ships_its_model_and_returns_its_output(folder):
     assert (params["model"], params["output"], params["shap"]) == ("./old.json", "output-1/out.csv", True)
 
 
+def test_a_report_may_replace_an_older_report():
+    Path("run.json").write_text(json.dumps({"format": FORMAT}))
+    assert "--report=output-2/run.html" in dry_run("--", *TRAIN, "--report", "run.html").master.script
+
+
 @settings(max_examples=20)
 @given(st.text(st.sampled_from("'\"`$()\\ \n;#*{}!é-a")), st.lists(st.text()))
 def test_no_text_is_interpreted_by_the_shell(tmp_path_factory, value, arguments):
@@ -126,6 +132,8 @@ def test_no_text_is_interpreted_by_the_shell(tmp_path_factory, value, arguments)
         (["--", *TRAIN, "--model", "file://m"], "would vanish"),
         (["--", *TRAIN, "--model", "data.csv"], "is an input too"),
         (["--", "predict", "old.json", "data.csv", "-o", "old.json"], "is an input too"),
+        (["--", *TRAIN, "--report", "model.html"], "would replace"),
+        (["--", *TRAIN, "--report", "old.html"], "would replace"),
         (["--", *TRAIN, "--model", "job.py/m.json"], "Cannot write"),
         (["--", *TRAIN, "--model", os.devnull], "is a device"),
         (["--", *TRAIN, "--warm-start", "gone.json"], "gone.json is not a file"),
