@@ -31,7 +31,7 @@ from dxgb.report import summary
 from dxgb.report.wording import counted, duration
 
 ANSWER_SECONDS = 4
-_IMPORT_SECONDS = 30  # the first call makes a process import XGBoost
+_IMPORT_SECONDS = 90  # for one that has answered: it may have to import XGBoost from a slow disk
 _SMALL_BYTES, _LARGE_BYTES = 2**10, 2**22
 _SLOW_SECONDS_A_RANK, _SLOW_BYTES_A_SECOND = 0.002, 50e6
 _LITTLE_DISK = 2**30
@@ -169,7 +169,7 @@ def check_versions(ours: Mapping[str, str], others: Mapping[str, Mapping[str, st
             text = f"{name} is {version} here, and {found} on {_named(odd)}."
             checks.append(Check(level, "versions", text, f"Install the same {name} everywhere."))
     same = ", ".join(f"{name} {version}" for name, version in ours.items())
-    return checks or [Check(Level.OK, "versions", f"The same everywhere: {same}.")]
+    return checks or [Check(Level.OK, "versions", f"The same on all that answered: {same}.")]
 
 
 def check_availability(workers: Sequence[WorkerInfo]) -> list[Check]:

@@ -43,6 +43,13 @@ log.emit(events.RunEnded(None, None))
 """
 
 
+@pytest.fixture
+def caplog(caplog):
+    """At the default level. A quiet cluster of another test silences caplog's handler too."""
+    caplog.set_level(logging.NOTSET, "dxgb")
+    return caplog
+
+
 def with_restart():
     script = Script().attempt(rounds=range(6))
     script.say(events.Waiting("Waiting for a rank.")).say(events.Waiting("Waiting for a rank."))
@@ -91,6 +98,16 @@ def test_without_a_terminal_an_hour_takes_a_few_plain_lines(capsys, monkeypatch)
         "dxgb: boosting, round 4 of 3,600, 5.5 s so far, about 59 min 56 s left  valid-rmse:"
     )
     assert lines[-1].startswith("dxgb: finished 3,600 rounds in 1 h 0 min on 2 workers")
+
+
+def test_time_left_goes_by_the_clock_when_rounds_come_in_batches(capsys):
+    progress, script = Progress(), Script(rounds=100)
+    for number in range(40):
+        script.say(events.RoundFinished(number, 2.5, {}), then=5 * (number % 10 == 9))
+    for event in script.events:
+        progress(event)
+    progress.draw(script.now)
+    assert "about 30.0 s left" in capsys.readouterr().err
 
 
 def test_a_rank_that_stays_in_the_users_code_is_named(capsys):

@@ -106,6 +106,7 @@ def test_a_model_with_the_same_name_is_not_overwritten(tmp_path):
 
 
 def test_a_report_that_can_no_longer_be_written_is_logged_and_still_returned(tmp_path, caplog):
+    caplog.set_level("ERROR", "dxgb")
     with dxgb.performance_report(tmp_path / "gone" / "run.html") as report:
         play("a")
         shutil.rmtree(tmp_path / "gone")

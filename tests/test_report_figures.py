@@ -30,7 +30,10 @@ def kinds(script):
         ([Worker(9), Worker(9), Worker(4, rows=1000)], ["imbalance"]),
         ([Worker(2)] * 4, ["too many workers"]),
         ([Worker(validation=5)] * 2, ["costly validation"]),
-        ([Worker(9.5, checkpoints=5), Worker(4.5, checkpoints=5)], ["costly checkpoints"]),
+        ([Worker(checkpoints=5), *[Worker(4.5)] * 9], ["costly checkpoints"]),
+        ([Worker(9.5, validation=5), Worker(4.5, validation=5)], ["costly validation"]),
+        ([Worker(), Worker(4, validation=5), Worker(4, validation=5)], ["straggler"]),
+        ([Worker(5, validation=3), Worker(8, validation=3), Worker(5, validation=3)], ["straggler"]),
         ([Worker(peak_memory=int(0.9 * 2**31)), Worker()], ["memory pressure"]),
     ],
 )
@@ -44,7 +47,7 @@ def test_findings_about_the_ranks(workers, expected):
         (Phase.LOADING, "slow loading"),
         (Phase.MOVING, "costly preparation"),
         (Phase.BROADCAST, "costly warm start"),
-        (Phase.CLEAN_UP, "slow clean-up"),
+        (Phase.CLEAN_UP, "slow start"),
         (Phase.WAITING, "held up"),
     ],
 )
@@ -65,10 +68,16 @@ def test_a_straggler_is_named_with_its_cost_and_its_fewer_threads():
     assert "1 thread and the others 4" in finding["remedy"]
 
 
+def test_a_straggler_costs_its_time_in_every_attempt():
+    workers = [Worker(9), Worker(3)]
+    run = Script().attempt(workers).lose(1).attempt(workers).end().figures()
+    assert (run["findings"][0]["kind"], run["findings"][0]["seconds"]) == ("straggler", pytest.approx(12))
+
+
 def test_a_restart_costs_the_time_from_the_last_round_to_boosting_again():
     run = (
         Script()
-        .attempt(rounds=range(6), seconds=6)
+        .attempt([Worker(6)] * 2, 6, range(6))
         .lose(1)
         .attempt([Worker(6)], 6, range(4, 10))
         .end()
@@ -126,6 +135,7 @@ def test_the_best_round_needs_a_known_direction(metric, best):
     assert rounds["scores"]["valid"][metric][1] is None
 
 
+@pytest.mark.filterwarnings("ignore:.*gblinear")
 @pytest.mark.parametrize("params", [{}, {"booster": "gblinear"}, {"multi_strategy": "multi_output_tree"}])
 def test_any_kind_of_model_is_described(params):
     rows = np.random.default_rng(0).random((100, 3))

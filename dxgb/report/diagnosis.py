@@ -1,20 +1,22 @@
 """What limited a run, in plain words, and what to do about it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median_low
 
 from dask.utils import format_bytes
 
 from dxgb.errors import listing
 from dxgb.events import Phase
-from dxgb.report.record import Attempt, Rank, RunRecord
+from dxgb.report.record import Rank, RunRecord
 from dxgb.report.wording import counted, duration
 
 _LEAST_SECONDS = 0.5  # nobody minds less
 _LEAST_SHARE = 0.1  # of the wall time, for what the ranks lose to each other
 _SLOWER = 1.5
 _MORE_DATA = 1.2
+_COMMUNICATING_SHARE = 1 / 3
 _MEMORY_SHARE = 0.8  # where Dask pauses a worker by default
 
 
@@ -74,11 +76,12 @@ _COSTLY_PHASES = (
         "Put the checkpoint on faster storage, or grow fewer or smaller trees.",
     ),
     _CostlyPhase(
-        "slow clean-up",
+        "slow start",
         (Phase.CLEAN_UP,),
         0.35,
-        "Removing dead workers' scratch folders",
-        "If that happens in every run, find out why workers die, or set dxgb.clean-up to false.",
+        "Loading XGBoost on new workers and removing dead workers' scratch folders",
+        "A worker loads XGBoost once, so keep the cluster between runs. If each run removes folders, "
+        "find out why workers die.",
     ),
 )
 
@@ -141,7 +144,7 @@ def _restarts(record: RunRecord, now: float) -> Iterator[Finding]:
     seconds = sum(setback.seconds(now) for setback in record.setbacks)
     yield Finding(
         "restarts",
-        f"Training was cut short {counted(len(record.failures), 'time')}"
+        f"Training was cut short {'once' if len(record.failures) == 1 else f'{len(record.failures)} times'}"
         + (f" and lost {listing(lost)}" if lost else "")
         + f". That cost {_cost(seconds, now)}. The last cause: {record.failures[-1].cause.rstrip('.')}.",
         "Look in the lost workers' logs. Most workers die for lack of memory or are taken back by the "
@@ -188,29 +191,33 @@ def _costly_phases(phases: dict[Phase, float], wall: float) -> Iterator[Finding]
 
 
 def _between_ranks(record: RunRecord, wall: float) -> Iterator[Finding]:
-    """Judges the attempt that boosted for longest. Each round goes at the pace of its slowest rank."""
-    attempt = max(record.attempts, key=_boosting_seconds, default=None)
-    if attempt is None or len(ranks := attempt.reporting_ranks) < 2:
-        return
-    slowest = max(ranks, key=_work)
+    """What holds in several attempts is one finding, with the sum of their costs."""
+    alike: dict[tuple[str, tuple[str, ...]], list[Finding]] = defaultdict(list)
+    for attempt in record.attempts:
+        for finding in filter(None, _in_attempt(attempt.reporting_ranks)):
+            alike[finding.kind, finding.workers].append(finding)
+    for findings in alike.values():
+        seconds = sum(finding.seconds for finding in findings)
+        if _matters(seconds, wall, _LEAST_SHARE):
+            worst = max(findings, key=lambda finding: finding.seconds)
+            yield replace(worst, text=f"{worst.text} That cost {_cost(seconds, wall)}.", seconds=seconds)
+
+
+def _in_attempt(ranks: list[Rank]) -> list[Finding | None]:
+    """Each round goes at the pace of its slowest rank."""
+    if len(ranks) < 2:
+        return []
+    # Checkpoints and some metrics fall to the first rank alone, so count only what it surely spent on trees.
+    work = [ranks[0].seconds(Phase.BOOSTING) - ranks[0].waiting, *(rank.computing for rank in ranks[1:])]
+    longest = max(work)
+    slowest = ranks[work.index(longest)]
     others = [rank for rank in ranks if rank is not slowest]
     expected = median_low(rank.computing for rank in others) * max(1, _load(slowest, others, median_low))
-    for finding in (
-        _straggler(slowest, others, expected, wall),
-        _imbalance(slowest, ranks, expected, wall),
-        _too_many_workers(ranks, wall),
-    ):
-        if finding and _matters(finding.seconds, wall, _LEAST_SHARE):
-            yield finding
-
-
-def _boosting_seconds(attempt: Attempt) -> float:
-    return max((rank.computing + rank.waiting for rank in attempt.ranks.values()), default=0.0)
-
-
-def _work(rank: Rank) -> float:
-    # Taking checkpoints falls to one rank, which is no slower for that.
-    return max(0.0, rank.computing - rank.seconds(Phase.CHECKPOINTS))
+    return [
+        _straggler(slowest, others, longest, expected),
+        _imbalance(slowest, ranks, min(longest, expected)),
+        _too_many_workers(ranks),
+    ]
 
 
 def _load(rank: Rank, others: list[Rank], typical: Callable[[list[int]], float]) -> float:
@@ -221,14 +228,14 @@ def _load(rank: Rank, others: list[Rank], typical: Callable[[list[int]], float])
     )
 
 
-def _straggler(slowest: Rank, others: list[Rank], expected: float, wall: float) -> Finding | None:
-    if _work(slowest) <= _SLOWER * expected:
+def _straggler(slowest: Rank, others: list[Rank], work: float, expected: float) -> Finding | None:
+    if not 0 < _SLOWER * expected < work:
         return None
-    seconds, threads = _work(slowest) - expected, median_low(rank.share.threads for rank in others)
+    seconds, threads = work - expected, median_low(rank.share.threads for rank in others)
     return Finding(
         "straggler",
-        f"{slowest.share.address} computed for {duration(_work(slowest))}, where the others' pace would have "
-        f"got through its rows in {duration(expected)}. Waiting for it cost {_cost(seconds, wall)}.",
+        f"The others waited for {slowest.share.address}, which took {work / expected:.1f} times as "
+        "long as they would for the same data.",
         f"It ran {counted(slowest.share.threads, 'thread')} and the others {threads}: give all the same."
         if slowest.share.threads < threads
         else "Look for other work or a CPU quota on its machine, and for a callback, objective or metric "
@@ -238,15 +245,15 @@ def _straggler(slowest: Rank, others: list[Rank], expected: float, wall: float) 
     )
 
 
-def _imbalance(slowest: Rank, ranks: list[Rank], expected: float, wall: float) -> Finding | None:
+def _imbalance(slowest: Rank, ranks: list[Rank], work: float) -> Finding | None:
     load, share = _load(slowest, ranks, fmean), slowest.share
     if load <= _MORE_DATA:
         return None
-    seconds = min(_work(slowest), expected) * (1 - 1 / load)
+    seconds = work * (1 - 1 / load)
     return Finding(
         "imbalance",
-        f"{share.address} held {load:.1f} times an even share of the data: {share.rows:,} rows, "
-        f"{format_bytes(share.nbytes)}. Waiting for it cost {_cost(seconds, wall)}.",
+        f"The others waited for {share.address}, which held {load:.1f} times an even share of the data: "
+        f"{share.rows:,} rows, {format_bytes(share.nbytes)}.",
         "dxgb evens out rows, but never splits a query: break up or drop a huge one. If some rows hold far "
         "more values than others, shuffle the data.",
         seconds,
@@ -254,17 +261,18 @@ def _imbalance(slowest: Rank, ranks: list[Rank], expected: float, wall: float) -
     )
 
 
-def _too_many_workers(ranks: list[Rank], wall: float) -> Finding | None:
+def _too_many_workers(ranks: list[Rank]) -> Finding | None:
     # What even the busiest rank waits for is the exchange itself, not a slower peer.
     busiest = min(ranks, key=lambda rank: rank.waiting)
-    if busiest.waiting <= busiest.computing:
+    share = busiest.waiting / (busiest.computing + busiest.waiting or 1)
+    if share <= _COMMUNICATING_SHARE:
         return None
     rows = fmean(rank.share.rows for rank in ranks)
     return Finding(
         "too many workers",
-        f"With about {rows:,.0f} rows each, all {len(ranks)} workers spent longer communicating than "
-        f"computing. That took {_cost(busiest.waiting, wall)}.",
-        f"Try n_workers={len(ranks) // 2}, or fewer workers with more threads each. A lower max_bin or "
-        "max_depth sends less, and `dxgb doctor` measures the network.",
+        f"With about {rows:,.0f} rows each, all {len(ranks)} workers spent {share:.0%} or more of their "
+        "boosting time communicating.",
+        f"More workers will not help. Compare with n_workers={len(ranks) // 2}, or with fewer workers of "
+        "more threads. A lower max_bin or max_depth sends less, and `dxgb doctor` measures the network.",
         busiest.waiting,
     )

@@ -111,7 +111,7 @@ def _timeline(run: Json) -> Any:
     rows = [*(worker["address"] for worker in reversed(run["workers"])), _WHOLE_RUN]
     roomy = len(rows) <= 25
     plot = _figure(
-        height=110 + len(rows) * (26 if roomy else 11),
+        height=150 + len(rows) * (26 if roomy else 11),
         y_range=rows,
         x_range=(0, run["seconds"] or 1),
         x_axis_label="seconds since the run started",
@@ -160,12 +160,15 @@ def _blocks(run: Json) -> Iterator[Block]:
 
 def _rank_blocks(rank: Json) -> Iterator[Block]:
     """Each stretch between two reports. Within boosting, a bar's height is the share spent computing."""
+    drawn_until = None
     for sample, end in enumerate(rank["time"]):
         binning, margins, computing, waiting = (
             max(0, rank[key][sample] - (rank[key][sample - 1] if sample else 0))
             for key in ("binning", "margins", "computing", "waiting")
         )
-        loop = end - computing - waiting
+        # A report leaves out the round in hand, which would show as a gap.
+        loop = drawn_until or end - computing - waiting
+        drawn_until = end if computing or waiting else drawn_until
         if binning:
             yield rank["address"], Phase.BINNING.value, loop - margins - binning, loop - margins, 0, 1
         if margins:

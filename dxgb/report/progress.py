@@ -2,9 +2,7 @@
 
 import logging
 import sys
-from collections import deque
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Protocol
 
 from dxgb import events
@@ -14,6 +12,7 @@ from dxgb.report.wording import counted, duration, printable, redacted, score_te
 
 QUIET_SECONDS = 2  # a shorter run shows nothing
 _LONG_CALL_SECONDS = 3
+_SAME_BATCH_SECONDS = 0.1
 
 
 @dataclass
@@ -25,7 +24,8 @@ class Standing:
     ranks: int = 0
     scores: Scores = field(default_factory=dict)
     held_up_by: str = ""
-    recent_seconds: deque[float] = field(default_factory=lambda: deque(maxlen=50))
+    seconds_a_round: float = 0.0
+    timed_from: events.RoundFinished | None = None
     in_user_code: dict[str, tuple[int, float]] = field(default_factory=dict)  # in which round, since when
 
     def update(self, event: events.Event) -> None:
@@ -44,9 +44,17 @@ class Standing:
             case events.RoundFinished():
                 self.rounds, self.scores, self.held_up_by = event.round + 1, event.scores, ""
                 if event.seconds:
-                    self.recent_seconds.append(event.seconds)
+                    self._time(event)
             case events.Waiting():
                 self.held_up_by = redacted(event.reason)
+
+    def _time(self, event: events.RoundFinished) -> None:
+        """By the clock once there is enough of it, since a round's own `seconds` in `cv` are all folds'."""
+        start = self.timed_from
+        if start is None or event.time - start.time < _SAME_BATCH_SECONDS or event.round <= start.round:
+            self.timed_from, self.seconds_a_round = event, event.seconds
+        else:
+            self.seconds_a_round = (event.time - start.time) / (event.round - start.round)
 
     def waiting_for(self, now: float) -> str:
         """The run's own reason, else the ranks that have been in the user's code for a while."""
@@ -62,8 +70,8 @@ class Standing:
         parts.append(f"{duration(now - self.started)} so far")
         if self.waiting_for(now):
             parts.append("held up")
-        elif self.recent_seconds and self.rounds < self.planned_rounds:
-            left = (self.planned_rounds - self.rounds) * fmean(self.recent_seconds)
+        elif self.seconds_a_round and self.rounds < self.planned_rounds:
+            left = (self.planned_rounds - self.rounds) * self.seconds_a_round
             parts.append(f"about {duration(left)} left")
         return ", ".join(parts)
 

@@ -1,6 +1,7 @@
 """One run's events, folded into what a report needs. Times are seconds since the run started."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -15,8 +16,12 @@ if TYPE_CHECKING:
 _MOST_SAMPLES = 48
 _MOST_FEATURES = 20
 _IN_THE_LOOP = (Phase.BOOSTING, Phase.VALIDATION, Phase.CHECKPOINTS)
-# What the client sees as one phase, the ranks can tell apart.
-_PART_OF = {Phase.MARGINS: Phase.BINNING, Phase.VALIDATION: Phase.BOOSTING, Phase.CHECKPOINTS: Phase.BOOSTING}
+# What the client sees as one phase, the ranks can tell apart: each part's whole, and whose time counts.
+_PARTS: dict[Phase, tuple[Phase, Callable[[list[float]], float]]] = {
+    Phase.MARGINS: (Phase.BINNING, fmean),
+    Phase.VALIDATION: (Phase.BOOSTING, min),  # the others' includes waiting for the slowest tree
+    Phase.CHECKPOINTS: (Phase.BOOSTING, max),  # one rank takes them, and all wait
+}
 
 
 def computing_seconds(status: RankStatus) -> float:
@@ -154,13 +159,13 @@ class RunRecord:
                 self._end(time, event)
 
     def phase_seconds(self, now: float) -> dict[Phase, float]:
-        """The wall time by phase. The ranks' mean time splits the phases that the client sees as one."""
+        """The wall time by phase. The ranks' times split the phases that the client sees as one."""
         seconds: dict[Phase, float] = defaultdict(float)
         for span in self.phases:
             seconds[Phase(span.label)] += span.seconds(now)
         gangs = [ranks for attempt in self.attempts if (ranks := attempt.reporting_ranks)]
-        for part, whole in _PART_OF.items():
-            moved = min(seconds[whole], sum(fmean(rank.seconds(part) for rank in ranks) for ranks in gangs))
+        for part, (whole, pick) in _PARTS.items():
+            moved = min(seconds[whole], sum(pick([rank.seconds(part) for rank in ranks]) for ranks in gangs))
             seconds[whole] -= moved
             seconds[part] += moved
         return {phase: seconds[phase] for phase in Phase}
