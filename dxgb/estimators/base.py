@@ -1,0 +1,215 @@
+"""What the three estimators share. Parameters, saving and the fitted attributes are XGBoost's own."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import xgboost
+from distributed import Client
+from xgboost import sklearn as local
+
+from dxgb.boosting import attributes, compat
+from dxgb.boosting.document import to_bytes
+from dxgb.client import train
+from dxgb.data.dataset import Dataset
+from dxgb.data.fields import LABEL, MARGIN, QID, WEIGHT
+from dxgb.errors import InputError
+from dxgb.estimators import hooks
+from dxgb.estimators.results import collect, finally_, then
+from dxgb.prediction import predict
+
+_OWN_PARAMS = ("n_workers", "checkpoint")
+
+
+class Estimator(local.XGBModel):
+    """With an asynchronous client, await what `fit`, `predict` and `score` return."""
+
+    client: Client | None = None  # None is the current client, or else an embedded cluster for each fit
+    _local: ClassVar[type[local.XGBModel]]
+    _default_objective: ClassVar[str]
+
+    def __init__(
+        self, *, n_workers: int | None = None, checkpoint: str | os.PathLike[str] | None = None, **kwargs: Any
+    ) -> None:
+        # The client is no parameter: scikit-learn copies those.
+        if "client" in kwargs:
+            self.client = kwargs.pop("client")
+        super().__init__(**kwargs)
+        self.n_workers = n_workers
+        self.checkpoint = checkpoint
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "client"}
+
+    def __sklearn_clone__(self) -> Self:
+        clone: Self = super().__sklearn_clone__()
+        if self.client is not None:
+            clone.client = self.client
+        return clone
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.no_validation = False
+        tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        return {name: value for name, value in super().get_xgb_params().items() if name not in _OWN_PARAMS}
+
+    def predict(  # type: ignore[override, unused-ignore]
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Any = None,
+    ) -> Any:
+        """Lazy for Dask input, else a NumPy array. After early stopping, it uses the rounds up to the best.
+
+        A frame's columns are taken by name, whatever `validate_features` says.
+        """
+        return self._predict(X, iteration_range, output_margin=output_margin, base_margin=base_margin)
+
+    def apply(self, X: Any, iteration_range: Any = None) -> Any:
+        """The leaf that each row reaches in each tree."""
+        return self._predict(X, iteration_range, pred_leaf=True)
+
+    def to_local(self) -> Any:
+        """XGBoost's own estimator, with these parameters and a copy of the model."""
+        booster = self.get_booster()
+        params = {name: value for name, value in self.get_params().items() if name not in _OWN_PARAMS}
+        estimator = self._local(**params)
+        estimator.load_model(bytearray(to_bytes(booster)))
+        if (missing := attributes.missing(booster)) is not None:
+            estimator.missing = missing
+        if getattr(self, "evals_result_", None):
+            estimator.evals_result_ = self.evals_result_
+        return estimator
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        fields: Mapping[str, Any],
+        eval_set: Any,
+        eval_fields: Mapping[str, Sequence[Any] | None],
+        *,
+        eval_metric: Any,
+        early_stopping_rounds: int | None,
+        feature_weights: Any,
+        xgb_model: Any,
+        verbose: bool | int | None,
+    ) -> Any:
+        """`fields` are `Dataset`'s keyword arguments. `eval_fields` has an entry for each validation set."""
+        reading = {
+            "missing": self._missing(),
+            "feature_types": None if isinstance(X, Dataset) else self.feature_types,
+            "feature_weights": self.feature_weights if feature_weights is None else feature_weights,
+        }
+        options = {name: value for name, value in {**reading, **fields}.items() if value is not None}
+        metrics, custom_metric = self._metrics(self.eval_metric if eval_metric is None else eval_metric)
+        params = self.get_xgb_params() | {"eval_metric": metrics or None}
+        if callable(self.objective):
+            params["objective"] = self._default_objective
+        if xgb_model is not None and params["objective"] == self._default_objective:
+            del params["objective"]  # the old model's holds
+        eval_weights, made = eval_fields[WEIGHT], []
+        if any(eval_fields.get(name) is not None for name in (MARGIN, QID)):
+            trained_on = X if isinstance(X, Dataset) else Dataset(X, y, **options)
+            eval_weights, made = None, _with_fields(trained_on, eval_set, eval_fields)
+        history: dict[str, Any] = {}
+
+        def start() -> Any:
+            return train(
+                *(self.client, params, X, y, options, history),
+                num_boost_round=self.get_num_boosting_rounds(),
+                xgb_model=xgb_model,
+                eval_set=made or eval_set,
+                sample_weight_eval_set=eval_weights,
+                early_stopping_rounds=(
+                    self.early_stopping_rounds if early_stopping_rounds is None else early_stopping_rounds
+                ),
+                obj=hooks.custom_objective(self.objective),
+                custom_metric=custom_metric,
+                callbacks=self.callbacks,
+                verbose_eval=verbose or False,
+                n_workers=self.n_workers,
+                checkpoint=self.checkpoint,
+            )
+
+        def close() -> None:
+            for dataset in made:
+                dataset.close()
+
+        return then(finally_(start, close), lambda booster: self._take(booster, history))
+
+    def _take(self, booster: xgboost.Booster, history: dict[str, Any]) -> Self:
+        self._Booster = booster
+        self.evals_result_ = history or None  # type: ignore[assignment, unused-ignore]
+        return self
+
+    def _metrics(self, eval_metric: Any) -> tuple[list[str], hooks.Hook | None]:
+        return hooks.split_metrics(eval_metric, by_query=self._local is local.XGBRanker)
+
+    def _missing(self) -> float | None:
+        return None if self.missing is None or np.isnan(self.missing) else self.missing
+
+    def _objective(self) -> str:
+        """The fitted model's."""
+        return str(compat.configuration(self.get_booster())["objective"]["name"])
+
+    def _predict(self, X: Any, iteration_range: Any, **options: Any) -> Any:
+        booster = self.get_booster()
+        begin, end = (0, 0) if iteration_range is None else iteration_range
+        linear = compat.configuration(booster)["gradient_booster"]["name"] == "gblinear"
+        if not end and not linear and booster.attr("best_iteration") is not None:
+            end = booster.best_iteration + 1
+        options |= {"iteration_range": (begin, end), "missing": self._missing()}
+        return then(predict(self.client, booster, X, **options), _without_local_index)
+
+    def _score(
+        self,
+        measure: Callable[[Any, Any], float],
+        X: Any,
+        fields: Mapping[str, Any],
+        *,
+        output_margin: bool = False,
+        as_classes: bool = False,
+    ) -> Any:
+        """`measure` is given the predictions and the fields of all rows."""
+        if isinstance(X, Dataset):
+            given = {**X.beside, **X.reading.named, **{n: f for n, f in fields.items() if f is not None}}
+            fields = {name: given.get(name) for name in fields}
+        if fields[LABEL] is None:
+            raise InputError("There are no labels to score against. Pass y.")
+        table = X.data if isinstance(X, Dataset) else X
+        columns = {name: table[given] if isinstance(given, str) else given for name, given in fields.items()}
+        predictions = self._predict(X, None, output_margin=output_margin)
+        rows = then(predictions, lambda found: collect(self.client, found, columns, as_classes))
+        return then(rows, lambda found: float(measure(*found)))
+
+
+def _with_fields(
+    trained_on: Dataset, eval_set: Any, fields: Mapping[str, Sequence[Any] | None]
+) -> list[Dataset]:
+    """Validation sets with margins or query ids, which `train` takes only as `Dataset`s."""
+    given = {name: entries for name, entries in fields.items() if entries is not None}
+    pairs = list(eval_set or ())
+    for name, entries in given.items():
+        if len(entries) != len(pairs) or not all(isinstance(pair, tuple | list) for pair in pairs):
+            raise InputError(
+                f"There are {len(entries)} entries of {name} for {len(pairs)} validation sets. "
+                "Give eval_set as a list of (X, y), and one entry for each."
+            )
+    datasets = []
+    for number, (data, labels) in enumerate(pairs):
+        own = {name: entries[number] for name, entries in given.items() if entries[number] is not None}
+        datasets.append(Dataset(data, labels, **trained_on.options_for_validation(data) | own))
+    return datasets
+
+
+def _without_local_index(predictions: Any) -> Any:
+    return predictions.to_numpy() if isinstance(predictions, pd.Series | pd.DataFrame) else predictions

@@ -1,0 +1,147 @@
+"""`XGBClassifier`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xgboost.sklearn
+from scipy.special import expit, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+
+from dxgb.boosting import attributes, compat
+from dxgb.data.dataset import Dataset
+from dxgb.data.fields import LABEL, MARGIN, WEIGHT
+from dxgb.data.schema import Array
+from dxgb.estimators.base import Estimator
+from dxgb.estimators.results import map_rows, then
+
+
+class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """`xgboost.XGBClassifier` on a Dask cluster, for labels of any kind.
+
+    It also takes `n_workers` and `checkpoint`, as `train` does.
+    """
+
+    _local = xgboost.sklearn.XGBClassifier
+    _default_objective = "binary:logistic"
+
+    def __init__(self, *, objective: Any = _default_objective, **kwargs: Any) -> None:
+        super().__init__(objective=objective, **kwargs)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def classes_(self) -> Array:
+        """In the order of `predict_proba`'s columns."""
+        names = attributes.classes(self.get_booster())
+        return np.arange(self.n_classes_) if names is None else np.array(names)
+
+    def fit(  # type: ignore[override, unused-ignore]
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        eval_set: Any = None,
+        sample_weight: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        eval_metric: Any = None,
+        early_stopping_rounds: int | None = None,
+        *,
+        base_margin: Any = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+        xgb_model: Any = None,
+        verbose: bool | int | None = True,
+    ) -> Any:
+        """`X`, `y` and the per-row fields are what `train` takes. Give `classes` if `y` may lack some."""
+        if classes is not None:
+            classes = np.unique(np.asarray(classes))
+        elif not isinstance(X, Dataset) and not _has_several_labels(y):
+            classes = "infer"
+        return self._fit(
+            *(X, y, {WEIGHT: sample_weight, MARGIN: base_margin, "classes": classes}),
+            *(eval_set, {WEIGHT: sample_weight_eval_set, MARGIN: base_margin_eval_set}),
+            eval_metric=eval_metric,
+            early_stopping_rounds=early_stopping_rounds,
+            feature_weights=feature_weights,
+            xgb_model=xgb_model,
+            verbose=verbose,
+        )
+
+    def predict(  # type: ignore[override, unused-ignore]
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Any = None,
+    ) -> Any:
+        """Each row's class, by the name that it had in `fit`. Lazy for Dask input, else a NumPy array."""
+        margins = self._predict(X, iteration_range, output_margin=True, base_margin=base_margin)
+        labels = self._reader().labels
+        return margins if output_margin else then(margins, lambda found: map_rows(labels, found))
+
+    def predict_proba(
+        self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: Any = None
+    ) -> Any:
+        """An array with a column for each of `classes_`. Lazy for Dask input."""
+        margins = self._predict(X, iteration_range, output_margin=True, base_margin=base_margin)
+        probabilities = self._reader().probabilities
+        return then(margins, lambda found: map_rows(probabilities, found, as_array=True))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Accuracy."""
+        labels = self._reader().labels
+
+        def accuracy(margins: Array, fields: Any) -> Any:
+            return accuracy_score(fields[LABEL], labels(margins), sample_weight=fields.get(WEIGHT))
+
+        fields = {LABEL: y, WEIGHT: sample_weight}
+        named = attributes.classes(self.get_booster()) is not None
+        return self._score(accuracy, X, fields, output_margin=True, as_classes=named)
+
+    def _take(self, booster: xgboost.Booster, history: dict[str, Any]) -> Self:
+        outputs = int(compat.configuration(booster)["learner_model_param"]["num_class"])
+        self.n_classes_ = len(attributes.classes(booster) or range(max(2, outputs)))
+        return super()._take(booster, history)
+
+    def _reader(self) -> "MarginReader":
+        return MarginReader(self.classes_, self._objective().startswith("multi:"))
+
+
+@dataclass(frozen=True)
+class MarginReader:
+    """A model may have more outputs than there are classes. Those are left out."""
+
+    classes: Array
+    multiclass: bool
+
+    def labels(self, margins: Array) -> Array:
+        if self._is_multilabel(margins):
+            return (margins > 0).astype(np.int64)
+        return np.asarray(self.classes[self._by_class(margins).argmax(axis=1)])
+
+    def probabilities(self, margins: Array) -> Array:
+        return np.asarray(
+            expit(margins) if self._is_multilabel(margins) else softmax(self._by_class(margins), 1)
+        )
+
+    def _is_multilabel(self, margins: Array) -> bool:
+        return margins.ndim == 2 and not self.multiclass
+
+    def _by_class(self, margins: Array) -> Array:
+        columns = margins if self.multiclass else np.column_stack([np.zeros_like(margins), margins])
+        return columns[:, : len(self.classes)]
+
+
+def _has_several_labels(y: Any) -> bool:
+    if hasattr(y, "columns"):
+        return len(y.columns) > 1
+    shape: Any = np.shape(y) if isinstance(y, list) else getattr(y, "shape", ())
+    return len(shape) == 2 and shape[1] > 1

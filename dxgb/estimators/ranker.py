@@ -1,0 +1,99 @@
+"""`XGBRanker`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xgboost.sklearn
+
+from dxgb.boosting.metrics import Scorer, metric_names
+from dxgb.boosting.recipe import normalise
+from dxgb.data.dataset import Dataset
+from dxgb.data.fields import LABEL, MARGIN, QID, WEIGHT, encode_fields
+from dxgb.data.schema import Array
+from dxgb.errors import InputError
+from dxgb.estimators.base import Estimator
+
+
+class XGBRanker(Estimator):
+    """`xgboost.XGBRanker` on a Dask cluster. The rows of a query may lie anywhere.
+
+    It also takes `n_workers` and `checkpoint`, as `train` does.
+    """
+
+    _local = xgboost.sklearn.XGBRanker
+    _default_objective = "rank:ndcg"
+    _estimator_type = "ranker"  # XGBoost notes it in a saved model
+
+    def __init__(self, *, objective: str = _default_objective, **kwargs: Any) -> None:
+        super().__init__(objective=objective, **kwargs)
+
+    def fit(  # type: ignore[override, unused-ignore]
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        eval_group: Sequence[Any] | None = None,
+        eval_qid: Sequence[Any] | None = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        eval_metric: Any = None,
+        early_stopping_rounds: int | None = None,
+        feature_weights: Any = None,
+        xgb_model: Any = None,
+        verbose: bool | int | None = True,
+    ) -> Any:
+        """Name each row's query with `qid` or a column "qid", or give the queries' sizes as `group`."""
+        if not str(self.objective).startswith("rank:"):
+            raise InputError(
+                f'The objective is {self.objective!r}. XGBRanker takes those that start "rank:".'
+            )
+        if eval_group is not None:
+            eval_qid = [_query_ids(None, None, sizes) for sizes in eval_group]
+        return self._fit(
+            *(X, y, {QID: _query_ids(X, qid, group), WEIGHT: sample_weight, MARGIN: base_margin}),
+            *(eval_set, {QID: eval_qid, WEIGHT: sample_weight_eval_set, MARGIN: base_margin_eval_set}),
+            eval_metric=eval_metric,
+            early_stopping_rounds=early_stopping_rounds,
+            feature_weights=feature_weights,
+            xgb_model=xgb_model,
+            verbose=verbose,
+        )
+
+    def score(self, X: Any, y: Any = None, qid: Any = None) -> Any:
+        """The last of `eval_metric`, or else the objective's own metric."""
+        qid = _query_ids(X, qid, None)
+        if qid is None and not (isinstance(X, Dataset) and X.has(QID)):
+            raise InputError('Scoring a ranker needs the queries. Pass qid=, or give X a column "qid".')
+        return self._score(self._rank_score, X, {LABEL: y, QID: qid})
+
+    def _rank_score(self, predictions: Array, columns: dict[str, Array]) -> float:
+        fields, _ = encode_fields(columns, 0, as_classes=False)
+        order = np.argsort(fields[QID], stable=True)
+        names, custom_metric = self._metrics(self.eval_metric)
+        own = {"objective": self._objective(), "eval_metric": names or None, "n_jobs": 1}
+        params = normalise(self.get_xgb_params() | own)
+        metric = metric_names(params, 1)[-1]
+        scorer = Scorer(params, [metric], {name: array[order] for name, array in fields.items()}, 1)
+        if custom_metric is not None:
+            return float(custom_metric(predictions[order], scorer.matrix)[-1][1])
+        return scorer.score(predictions[order])[metric][1]
+
+
+def _query_ids(X: Any, qid: Any, group: Any) -> Any:
+    forms = {
+        "qid=": qid,
+        "group=": None if group is None else np.repeat(np.arange(len(group)), np.asarray(group, np.intp)),
+        'the column "qid"': QID
+        if QID in list(getattr(X, "columns", ())) and not isinstance(qid, str)
+        else None,
+    }
+    given = {name: form for name, form in forms.items() if form is not None}
+    if len(given) > 1:
+        raise InputError(f"The queries are given both as {' and as '.join(given)}. Leave one out.")
+    return next(iter(given.values()), None)
