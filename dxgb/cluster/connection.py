@@ -58,7 +58,6 @@ def _start_cluster(n_workers: int | None) -> LocalCluster:
             worker_dashboard_address=None if n_workers else "127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
-            **({} if n_workers else {"dashboard": False}),
         )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

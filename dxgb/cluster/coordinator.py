@@ -47,7 +47,7 @@ class Coordinator(SchedulerPlugin):
         self._runs: dict[str, _Run] = {}
         self._tickets = itertools.count(1)
         self._stations: dict[str, asyncio.Future[None]] = {}  # each is done when its worker has left
-        self._installed: set[str] = set()
+        self._installed: dict[str, str] = {}  # with the name of each worker's processors
         self._suspects: set[str] = set()
         self._causes: dict[str, str] = {}
         self._chores: set[asyncio.Task[Any]] = set()
@@ -130,7 +130,7 @@ class Coordinator(SchedulerPlugin):
         self._start(self.forget([client]))
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
-        self._installed.discard(worker)
+        self._installed.pop(worker, None)
         if (departure := self._stations.pop(worker, None)) is not None:
             departure.set_result(None)
 
@@ -151,6 +151,7 @@ class Coordinator(SchedulerPlugin):
             host=state.host,
             threads=state.nthreads,
             memory_limit=state.memory_limit or 0,
+            processors=self._installed.get(state.address, ""),
             has_nanny=bool(state.nanny),
             retiring=state.status not in (Status.running, Status.paused, Status.init),
             paused=state.status is Status.paused,
@@ -177,12 +178,12 @@ class Coordinator(SchedulerPlugin):
         worker = self._scheduler.rpc(address)
         if address not in self._installed:
             try:
-                await worker.run(function=dumps(station.install))
+                installing = await worker.run(function=dumps(station.install))
             except (ImportError, AttributeError) as error:
                 raise ClusterError(
                     f"Worker {address} cannot load dxgb: {error}. Install the client's dxgb on every worker."
                 ) from None
-            self._installed.add(address)
+            self._installed[address] = installing["result"]
         reply: bytes = await getattr(worker, calls.HANDLER)(call=call)
         return reply
 

@@ -26,6 +26,7 @@ class WorkerInfo:
     host: str
     threads: int
     memory_limit: int = 0
+    processors: str = ""  # the same for workers that draw on one CPU quota; empty if unknown
     has_nanny: bool = True
     retiring: bool = False
     paused: bool = False
@@ -120,7 +121,7 @@ def fits(seats: Sequence[Seat], work: Workload) -> bool:
 def _by_host(workers: Sequence[WorkerInfo]) -> list[Seat]:
     hosts = defaultdict(list)
     for worker in workers:
-        hosts[worker.host].append(worker)
+        hosts[worker.host, worker.processors or worker.address].append(worker)
     return [
         Seat(first, tuple(w for w in rest if not (w.busy or w.leased))) for first, *rest in hosts.values()
     ]

@@ -1,10 +1,13 @@
 """What dxgb keeps on a worker: its ranks, the old model, and the matrices of open data sets."""
 
 import asyncio
+import hashlib
+import os
 import platform
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import xgboost
@@ -42,11 +45,16 @@ def versions() -> dict[str, str]:
     return {"Python": python, "dxgb": VERSION, "XGBoost": xgboost.__version__}
 
 
-def install(dask_worker: Worker) -> None:
+def install(dask_worker: Worker) -> str:
+    """Returns a name for the processors that this worker may use: containers on one host share none."""
     if calls.HANDLER not in dask_worker.handlers:
         use_disk_of(dask_worker)
         dask_worker.extensions[calls.HANDLER] = station = Station(dask_worker)
         dask_worker.handlers[calls.HANDLER] = calls.handler_for(station)
+    groups = Path("/proc/self/cgroup")
+    allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    quota = groups.exists() and groups.read_text(), os.environ.get("CONTAINER_ID"), allowed
+    return hashlib.sha256(repr((platform.node(), quota)).encode()).hexdigest()[:16]
 
 
 def run_rank(attempt: str, threads: int, train: Share, validation: Mapping[str, Share], blocks: Any) -> None:

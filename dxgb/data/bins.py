@@ -35,7 +35,7 @@ def resolution(max_bin: int) -> int:
 def sketch(values: Values, weights: Array | None, points: int) -> Sketch:
     if weights is not None and not weights.all():
         values, weights = values[weights > 0], weights[weights > 0]
-    if not values.shape[0]:
+    if not all(values.shape):
         return Sketch(np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0))
     if scipy.sparse.issparse(values):
         cells = np.ones(len(values.data)) if weights is None else np.repeat(weights, np.diff(values.indptr))

@@ -68,6 +68,11 @@ def _class_positions(column: Any) -> tuple[Array, pd.Index]:
     if column.ndim != 1:
         raise InputError(f"The labels have shape {column.shape}. Class names must come in one column.")
     positions, names = pd.factorize(np.asarray(column), sort=True)
+    if names.dtype.kind == "f" and len(odd := names[np.isinf(names) | (names != np.floor(names))]):
+        raise InputError(
+            f"The labels{source(column)} are continuous, such as {odd[0]:g}, and cannot name classes. "
+            "Use a regression objective, or turn them into whole numbers or text."
+        )
     return positions.astype(np.float32), class_names(names)
 
 

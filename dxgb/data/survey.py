@@ -12,7 +12,6 @@ import pandas as pd
 from dask.base import is_dask_collection
 from dask.task_spec import DataNode, List, TaskRef
 from distributed import Client, Future
-from tlz import partition_all
 
 from dxgb.data import queries
 from dxgb.data.dataset import Dataset
@@ -65,7 +64,7 @@ async def _summarise(
 ) -> tuple[Survey, dict[str, list[Future[Any]]]]:
     level = [graph.add(summarise, block, points) for block in blocks]
     while len(level) > 1:
-        level = [graph.add(merge, List(*group), points) for group in partition_all(_FAN_IN, level)]
+        level = [graph.add(merge, List(*level[i : i + _FAN_IN]), points) for i in range(0, len(level), _FAN_IN)]
     futures = graph.submit(client, [*level, *blocks, *(part for parts in also.values() for part in parts)])
     try:
         summary = await futures[0]
