@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,7 @@ import psutil
 from distributed import Nanny, Scheduler, SchedulerPlugin
 from distributed.comm import get_address_host
 from distributed.core import Status
+from distributed.protocol import nested_deserialize
 from distributed.protocol.pickle import dumps
 from distributed.scheduler import WorkerState
 
@@ -178,12 +179,11 @@ class Coordinator(SchedulerPlugin):
         worker = self._scheduler.rpc(address)
         if address not in self._installed:
             try:
-                installing = await worker.run(function=dumps(station.install))
+                self._installed[address] = await _run(worker, station.install)
             except (ImportError, AttributeError) as error:
                 raise ClusterError(
                     f"Worker {address} cannot load dxgb: {error}. Install the client's dxgb on every worker."
                 ) from None
-            self._installed[address] = installing["result"]
         reply: bytes = await getattr(worker, calls.HANDLER)(call=call)
         return reply
 
@@ -202,8 +202,7 @@ class Coordinator(SchedulerPlugin):
         """Code that holds the GIL silences a worker too. Its nanny can see that it still runs."""
         with suppress(Exception):
             nanny = self._scheduler.rpc(self._scheduler.workers[address].nanny)
-            reply = await asyncio.wait_for(nanny.run(function=dumps(_child_is_computing)), 3)
-            return reply["result"] is True
+            return bool(await asyncio.wait_for(_run(nanny, _child_is_computing), 3))
         return False
 
     async def _stop_tracker(self, run: _Run) -> None:
@@ -215,6 +214,14 @@ class Coordinator(SchedulerPlugin):
         self._chores.add(task := asyncio.create_task(chore))
         task.add_done_callback(self._chores.discard)
         return task
+
+
+async def _run(server: Any, function: Callable[..., Any]) -> Any:
+    """As `Client.run` does, from the scheduler."""
+    reply = await server.run(function=dumps(function))
+    if reply["status"] != "OK":
+        raise ClusterError(f"{server.addr} failed to run dxgb: {reply['exception_text']}")
+    return nested_deserialize(reply["result"])
 
 
 async def _child_is_computing(dask_worker: Nanny) -> bool:
