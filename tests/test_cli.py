@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -254,16 +255,19 @@ def test_help_imports_nothing_heavy():
 def test_ctrl_c_ends_an_embedded_cluster_quietly():
     customers().to_csv("data.csv", index=False)
     line = "-m dxgb train data.csv --label y --rounds 1000000 --workers 2 --checkpoint kept --quiet"
-    with subprocess.Popen(
-        [sys.executable, *line.split()], stderr=subprocess.PIPE, text=True, start_new_session=True
-    ) as job:
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen([sys.executable, *line.split()], stderr=errors, start_new_session=True) as job,
+    ):
         try:
             while not any(Path("kept").glob("*/*.zip")):
                 assert job.poll() is None
                 time.sleep(0.1)
             children = psutil.Process(job.pid).children(recursive=True)
+            earlier = os.fstat(errors.fileno()).st_size  # A busy machine can draw a warning while it trains.
             os.killpg(job.pid, signal.SIGINT)  # as a terminal does
-            assert (job.communicate(timeout=60)[1], job.returncode) == ("", 130)
+            assert job.wait(timeout=60) == 130
+            assert os.pread(errors.fileno(), 10_000, earlier) == b""
         finally:
             job.kill()
     psutil.wait_procs(children, timeout=10)
