@@ -261,7 +261,7 @@ def test_ctrl_c_ends_an_embedded_cluster_quietly():
     ):
         try:
             while not any(Path("kept").glob("*/*.zip")):
-                assert job.poll() is None
+                assert job.poll() is None, os.pread(errors.fileno(), 10_000, 0).decode()
                 time.sleep(0.1)
             children = psutil.Process(job.pid).children(recursive=True)
             earlier = os.fstat(errors.fileno()).st_size  # A busy machine can draw a warning while it trains.
