@@ -12,7 +12,7 @@ import psutil
 from distributed import Nanny, Scheduler, SchedulerPlugin
 from distributed.comm import get_address_host
 from distributed.core import Status
-from distributed.protocol import nested_deserialize
+from distributed.protocol import Serialized, deserialize
 from distributed.protocol.pickle import dumps
 from distributed.scheduler import WorkerState
 
@@ -221,7 +221,8 @@ async def _run(server: Any, function: Callable[..., Any]) -> Any:
     reply = await server.run(function=dumps(function))
     if reply["status"] != "OK":
         raise ClusterError(f"{server.addr} failed to run dxgb: {reply['exception_text']}")
-    return nested_deserialize(reply["result"])
+    result = reply["result"]  # the scheduler's connections leave it packed
+    return deserialize(result.header, result.frames) if isinstance(result, Serialized) else getattr(result, "data", result)
 
 
 async def _child_is_computing(dask_worker: Nanny) -> bool:
