@@ -103,10 +103,11 @@ def test_the_phases_add_up_to_the_wall_time(phases, validation):
 
 def test_an_interrupted_run_says_where_each_rank_stood():
     script = Script(checkpoint="saved").attempt([Worker(), Worker(in_user_code=True)], rounds=range(7))
-    run = script.say(events.Waiting("Waiting for rank 1."), 60).end(error=KeyboardInterrupt()).figures()
+    script.say(events.Waiting("Waiting for rank 1."), 60).say(events.RoundFinished(7, 1, {}), 2)
+    run = script.end(error=KeyboardInterrupt()).figures()
     first = run["findings"][0]
     assert (run["status"], first["kind"], first["workers"]) == ("interrupted", "interrupted", [address(1)])
-    assert "7 rounds" in first["text"] and "Waiting for rank 1." in first["text"]
+    assert "8 rounds" in first["text"] and "Waiting for rank 1." in first["text"]
     assert [worker["last_seen"]["in_user_code"] for worker in run["workers"]] == [False, True]
 
 

@@ -235,6 +235,13 @@ def test_an_asynchronous_client(cluster, tmp_path):
     assert report["dask_report"] == {"file": "run-dask.html", "problem": None}
 
 
+def test_a_client_that_closes_first_costs_only_dasks_report(cluster, tmp_path):
+    with dxgb.performance_report(tmp_path / "run.html") as report, Client(cluster) as client:
+        dxgb.train(client, {}, X, Y, num_boost_round=1)
+    assert report["runs"][0]["status"] == "finished"
+    assert "the client was closed" in (tmp_path / "run.html").read_text()
+
+
 def test_an_embedded_cluster_leaves_dasks_report_too(tmp_path):
     with dxgb.performance_report(tmp_path / "run.html") as report:
         dxgb.train(None, {}, X, Y)

@@ -14,8 +14,6 @@ from dxgb.errors import ClusterError
 if TYPE_CHECKING:
     from distributed import Client
 
-_DEADLINE_SECONDS = 15
-
 
 class DaskReport:
     def __init__(self, client: "Client") -> None:
@@ -34,16 +32,16 @@ class DaskReport:
         report = self.client.scheduler.performance_report
         return str(await report(start=self._start, last_count=count, code="(left out)", mode="inline"))
 
-    def fetch(self) -> str:
+    def fetch(self, seconds: float) -> str:
         if self.client.status != "running":
             raise ClusterError("the client was closed before the block ended")
         if _running_loop() is self._loop:
             raise ClusterError("with an asynchronous client it needs `async with`")
         page = asyncio.run_coroutine_threadsafe(self._page(), self._loop)
         try:
-            return page.result(_DEADLINE_SECONDS)
+            return page.result(seconds)
         except TimeoutError:
-            raise ClusterError(f"the cluster did not send it within {_DEADLINE_SECONDS} s") from None
+            raise ClusterError(f"the cluster did not send it within {seconds} s") from None
         finally:
             page.cancel()
 

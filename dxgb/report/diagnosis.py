@@ -14,6 +14,7 @@ from dxgb.report.wording import counted, duration
 
 _LEAST_SECONDS = 0.5  # nobody minds less
 _LEAST_SHARE = 0.1  # of the wall time, for what the ranks lose to each other
+_WIND_DOWN_SECONDS = 5
 _SLOWER = 1.5
 _MORE_DATA = 1.2
 _COMMUNICATING_SHARE = 1 / 3
@@ -125,7 +126,8 @@ def _unfinished(record: RunRecord, now: float) -> Finding:
     sentences = [f"The run {verb} after {duration(now)} and {counted(len(record.rounds), 'round')}{phase}."]
     if now - record.last_progress >= 5:
         sentences.append(f"Its last phase or round began {duration(now - record.last_progress)} before.")
-    if record.waits and record.waits[-1].end is None:
+    # Ranks hand in their last rounds as they are stopped, which ends a wait.
+    if record.waits and now - (record.waits[-1].end or now) < _WIND_DOWN_SECONDS:
         sentences.append(record.waits[-1].label)
     ranks = record.attempts[-1].ranks if record.attempts else {}
     in_user_code = tuple(name for name, rank in ranks.items() if rank.status and rank.status.in_user_code)

@@ -119,8 +119,10 @@ class performance_report:
         report = self._dask_report
         if report is None or self._dask_outcome or client not in (None, report.client):
             return
+        # One frozen worker holds it up, and whoever pressed Ctrl-C wants to be done.
+        seconds = 3 if any(record.status == "interrupted" for record in self._records) else 30
         try:
-            self._dask_outcome = {"file": self._files.write_dask_page(report.fetch()), "problem": None}
+            self._dask_outcome = {"file": self._files.write_dask_page(report.fetch(seconds)), "problem": None}
         except Exception as error:
             self._dask_outcome = {"file": None, "problem": redacted(str(error))}
 
