@@ -39,6 +39,11 @@ def interpret(diagnostics: str) -> Lead:
         return Lead(
             f"The driver's container went over its memory limit: raise the driver's memory.\n{diagnostics}"
         )
+    if re.match(r"(Application |AM Container).*exitCode: -1000", diagnostics):
+        return Lead(
+            "A node could not fetch or unpack the environment or a shipped file. Check that the archive is "
+            f"whole.\n{last_lines(diagnostics)}"
+        )
     # All that skein sees is a signal, and it reports before YARN can say why.
     if re.match(r"Application (master shutdown by external signal|driver failed .* code 143)", diagnostics):
         return Lead(

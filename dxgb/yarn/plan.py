@@ -2,10 +2,10 @@
 
 import json
 from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from dxgb import __version__
 from dxgb.errors import ClusterError
 
 PLAN_FILE = "dxgb-plan.json"
@@ -22,14 +22,15 @@ class Plan:
     dashboard_address: str | None
 
     def to_json(self) -> str:
-        return json.dumps({"version": __version__, **asdict(self)})
+        return json.dumps({"version": version("dxgb"), **asdict(self)})
 
     @classmethod
     def read(cls, path: Path) -> "Plan":
         fields = json.loads(path.read_text())
-        if (version := fields.pop("version")) != __version__:
+        ours, theirs = version("dxgb"), fields.pop("version")
+        if ours != theirs:
             raise ClusterError(
-                f"The environment has dxgb {__version__}, but the application was submitted with {version}. "
+                f"The environment has dxgb {ours}, but the application was submitted with {theirs}. "
                 "Pack the environment again."
             )
         return cls(**fields)

@@ -28,5 +28,11 @@ def yarn(resource_manager, tmp_path, monkeypatch):
     assert not list(resource_manager.root.glob("dfs/user/*/.skein/*")), "uploaded files were left"
 
 
+def status_at_the_end(yarn, application):
+    while not list(yarn.root.glob(f"dfs/logs/**/{application}/node")):
+        time.sleep(0.1)
+    return yarn.run("dxgb", "yarn", "status", application).stdout
+
+
 def submit(*arguments, environment=THIS_ENVIRONMENT, workers=1):
     return ["dxgb", "yarn", "submit", "--environment", environment, "--workers", str(workers), *arguments]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.yarn.conftest import submit
+from tests.yarn.conftest import status_at_the_end, submit
 from tests.yarn.stand_in import write_site
 
 pytestmark = pytest.mark.yarn
@@ -54,9 +54,10 @@ def test_a_queue_that_never_starts_the_application(yarn):
 
 
 def test_a_queue_with_room_for_only_some_workers_never_starts_the_job(yarn):
-    env = {"DASK_DXGB__TIMEOUTS__WORKERS": "10s"}
-    said = failure(yarn, "--queue", "small", workers=3, script="raise SystemExit(7)", env=env)
-    assert "YARN has granted 1 of 3 workers" in said
+    Path("job.py").touch()
+    command = submit("--detach", "--queue", "small", "job.py", workers=3)
+    application = yarn.run(*command, env={"DASK_DXGB__TIMEOUTS__WORKERS": "2s"}).stdout.strip()
+    assert "YARN has granted 1 of 3 workers" in status_at_the_end(yarn, application)
 
 
 def test_an_environment_without_dxgb(yarn):
@@ -66,6 +67,11 @@ def test_an_environment_without_dxgb(yarn):
     said = failure(yarn, environment="empty.tgz")
     assert "dxgb could not run in the environment" in said
     assert "No module named 'dxgb'" in said
+
+
+def test_a_damaged_archive(yarn):
+    Path("damaged.tar.gz").write_text("not an archive")
+    assert "could not fetch or unpack the environment" in failure(yarn, environment="damaged.tar.gz")
 
 
 def test_an_environment_that_fails_only_on_the_workers(yarn, tmp_path):

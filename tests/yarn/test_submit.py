@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.yarn.conftest import submit
+from tests.yarn.conftest import status_at_the_end, submit
 
 pytestmark = pytest.mark.yarn
 
@@ -97,11 +97,9 @@ def test_detach_status_kill_and_logs(yarn):
 def test_a_detached_script_whose_files_are_lost_does_not_succeed(yarn):
     Path("job.py").write_text("open('model.json', 'w').close()")
     application = yarn.run(*submit("--detach", "job.py")).stdout.strip()
-    while not list(yarn.root.glob(f"dfs/logs/**/{application}/node")):
-        time.sleep(0.1)
-    status = yarn.run("dxgb", "yarn", "status", application)
-    assert status.stdout.startswith("FAILED\n")
-    assert "wrote 'model.json' inside its container" in status.stdout
+    status = status_at_the_end(yarn, application)
+    assert status.startswith("FAILED\n")
+    assert "wrote 'model.json' inside its container" in status
 
 
 def test_ctrl_c_kills_the_application(yarn):

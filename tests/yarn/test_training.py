@@ -38,7 +38,7 @@ def assert_same_as_one_process(path, rows, rounds):
     )
 
 
-def test_a_warm_start_on_four_containers_from_a_packed_environment(yarn, rows):
+def test_a_warm_start_on_four_containers_from_a_packed_environment(yarn, rows, tmp_path):
     archive = CACHE / "environment.tar.gz"
     if not archive.exists():
         pytest.skip(f"there is no {archive}: run .ci/install-yarn")
@@ -47,15 +47,42 @@ def test_a_warm_start_on_four_containers_from_a_packed_environment(yarn, rows):
     edited = any(file.stat().st_mtime > archive.stat().st_mtime for file in package.rglob("*.py"))
     overlay = ["--env", f"PYTHONPATH={package.parent}"] * edited
     xgboost.train(PARAMS, rows, 5).save_model("old.json")
+    Path("job.py").write_text(f"""
+import sys
+import dask.dataframe as dd, dxgb, xgboost
 
+assert "/environment/" in xgboost.__file__
+with dxgb.performance_report("run.html"):
+    frame = dd.read_parquet(sys.argv[1])
+    model = dxgb.train(None, {PARAMS}, frame, "y", num_boost_round=5, xgb_model="old.json", n_workers=4)
+model.save_model("new.json")
+""")
+    job = ["--file", "old.json", "job.py", tmp_path / "data"]
+    done = yarn.run(*submit(*overlay, *job, environment=archive, workers=4))
+
+    assert done.returncode == 0, done.stderr
+    assert_same_as_one_process("new.json", rows, 10)
+    (run,) = json.loads(Path("run.json").read_text())["runs"]
+    assert [worker["rows"] for worker in run["workers"]] == [2000] * 4
+
+
+def test_the_train_command_ships_the_old_model_and_fetches_its_outputs(yarn, rows, tmp_path):
+    xgboost.train(PARAMS, rows, 5).save_model("old.json")
     job = ["train", "data", "--label", "y", "--rounds", "5", "-p", "max_depth=3", "--warm-start", "old.json"]
-    outputs = ["--model", "models/new.json", "--report", "run.html"]
-    done = yarn.run(*submit(*overlay, "--", *job, *outputs, environment=archive, workers=4))
+    outputs = [
+        "--model",
+        "models/new.json",
+        "--report",
+        "run.html",
+        "--checkpoint",
+        f"file://{tmp_path}/saved",
+    ]
+    done = yarn.run(*submit("--", *job, *outputs))
 
     assert done.returncode == 0, done.stderr
     assert_same_as_one_process("models/new.json", rows, 10)
     assert Path("run.html").stat().st_size
-    assert json.loads(Path("run.json").read_text())
+    assert list(Path("saved").iterdir())
 
 
 def test_training_recovers_from_a_killed_and_a_pre_empted_container(yarn, rows, tmp_path):

@@ -195,6 +195,9 @@ class Manager {
         exitStatus = node.run(app, slot, launch, secrets);
       } catch (Throwable error) {
         error.printStackTrace();
+        while (error.getCause() != null) {
+          error = error.getCause();
+        }
         slot.diagnostics = error.toString();
       }
       exited(app, slot, exitStatus);
