@@ -296,6 +296,8 @@ EXPECTED_FAILURES = {
     "check_n_features_in_after_fitting": OWN_WORDS,
     "check_requires_y_none": OWN_WORDS,
     "check_regressor_multioutput": "XGBoost predicts float32, and the check wants float64",
+}
+CLASSIFIERS_FAILURES = EXPECTED_FAILURES | {
     "check_supervised_y_2d": "labels in one column are taken without the warning that the check wants",
     "check_sample_weight_equivalence_on_dense_data": LAST_BIT,
     "check_sample_weight_equivalence_on_sparse_data": LAST_BIT,
@@ -303,10 +305,10 @@ EXPECTED_FAILURES = {
 
 
 def scikit_learns_checks():
-    for kind in (XGBClassifier, XGBRegressor):
+    for kind, failures in ((XGBClassifier, CLASSIFIERS_FAILURES), (XGBRegressor, EXPECTED_FAILURES)):
         for estimator, check in estimator_checks.estimator_checks_generator(kind(n_estimators=5, n_jobs=1)):
             name = check.func.__name__
-            marks = [pytest.mark.xfail(reason=EXPECTED_FAILURES[name])] if name in EXPECTED_FAILURES else []
+            marks = [pytest.mark.xfail(reason=failures[name])] if name in failures else []
             yield pytest.param(estimator, check, id=f"{kind.__name__}-{name}", marks=marks)
 
 
