@@ -1,10 +1,13 @@
 import logging
+import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 from distributed import LocalCluster, wait
 
+from dxgb.cluster import sockets
 from dxgb.events import EventLog
 
 
@@ -53,3 +56,31 @@ def persist_on(client, worker, *collections):
     held = client.persist(list(collections), workers=[worker], allow_other_workers=False)
     wait(held)
     return held
+
+
+def leftovers(client):
+    """What dxgb has left in the scheduler and on the workers, by kind."""
+    found = client.run_on_scheduler(_in_scheduler)
+    for address, kinds in client.run(_on_worker, on_error="ignore").items():
+        found |= {f"{kind} on {address}": things for kind, things in kinds.items()}
+    return {kind: things for kind, things in found.items() if things}
+
+
+def _in_scheduler(dask_scheduler):
+    coordinator = dask_scheduler.plugins.get("dxgb")
+    return {
+        "runs": coordinator and coordinator.inventory(),
+        "tasks": [key for key in dask_scheduler.tasks if "dxgb" in str(key)],
+        "sockets": sockets.inodes(),
+    }
+
+
+def _on_worker(dask_worker):
+    station = dask_worker.extensions.get("dxgb")
+    return {
+        "kept": station and station.inventory(),
+        "threads": [thread.name for thread in threading.enumerate() if "dxgb" in thread.name],
+        "running": [str(task.key) for task in dask_worker.state.all_running_tasks],
+        "sockets": sockets.inodes(),
+        "files": [path.name for path in Path(dask_worker.local_directory).glob("dxgb-*")],
+    }

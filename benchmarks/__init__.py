@@ -1,0 +1,1 @@
+"""Measurements beside xgboost.dask. Run `python -m benchmarks --help`."""

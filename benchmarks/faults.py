@@ -1,0 +1,134 @@
+"""A seeded soak with random faults, and the cost of one kill, of checkpoints and of a report."""
+
+import os
+import random
+import signal
+import statistics
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import nullcontext, suppress
+
+import click
+import dask
+import numpy as np
+
+import dxgb
+from benchmarks import data
+from benchmarks.measure import connect
+from benchmarks.workflows import PARAMS, ours
+from dxgb.events import AttemptFailed
+from tests.clusters import leftovers, of_kind, recorded_events, wait_until
+from tests.faults import raise_at
+from tests.samples import chunked
+
+FAULTS = {"none": 3, "error": 2, "kill": 8, "two kills": 2, "terminate": 2, "retire": 2, "freeze": 1}
+SIGNALS = {"terminate": signal.SIGTERM, "freeze": signal.SIGSTOP}
+
+
+@click.group(help=__doc__)
+def main():
+    pass
+
+
+def disturb(client, fault, victim, pid):
+    if fault == "retire":
+        client.retire_workers([victim], close_workers=False)
+    with suppress(ProcessLookupError):
+        os.kill(pid, SIGNALS.get(fault, signal.SIGKILL))
+
+
+@main.command()
+@click.option("--runs", default=200)
+@click.option("--seed", default=0)
+def soak(runs, seed):
+    """Each run has one fault at a random moment, and must give the undisturbed model within two minutes."""
+    choice, (features, labels), tally = random.Random(seed), data.binary(20_000, 12, 0), Counter()
+    params = PARAMS | {"subsample": 0.8, "colsample_bynode": 0.8, "eval_metric": "auc", "max_depth": 4}
+    settings = {"dxgb.timeouts.silence": "4s", "dxgb.timeouts.replacement": "0s"}
+    with connect(workers=3) as client, dask.config.set(settings):
+        old = ours(client, features, labels, params=params, rounds=3)
+
+        def train(local, **options):
+            given = (features, labels) if local else chunked(features, labels)
+            model = ours(client, *given, params=params, rounds=25, xgb_model=old, eval_set=[given], n_workers=3, **options)
+            return model.inplace_predict(features)
+
+        expected = {local: train(local) for local in (False, True)}
+        began = time.monotonic()
+        train(False)
+        duration, slowest = time.monotonic() - began, 0
+        for number in range(runs):
+            client.wait_for_workers(3)
+            ours(client, features[:9], labels[:9], rounds=1, n_workers=3)  # a new worker imports XGBoost
+            (fault,), local = choice.choices(list(FAULTS), list(FAULTS.values())), choice.random() < 0.3
+            count = {"none": 0, "error": 0, "two kills": 2}.get(fault, 1)
+            victims = choice.sample(sorted(client.run(os.getpid).items()), count)
+            timers = [threading.Timer(choice.uniform(0, duration), disturb, (client, fault, *v)) for v in victims]
+            for timer in timers:
+                timer.start()
+            began = time.monotonic()
+            signal.alarm(120)
+            with recorded_events() as events:
+                try:
+                    callbacks = [raise_at(choice.randrange(25), KeyError(), choice.randrange(3))] * (fault == "error")
+                    outcome = "same" if np.array_equal(train(local, callbacks=callbacks), expected[local]) else "DIFFERS"
+                except KeyError:
+                    outcome = "raised"
+            signal.alarm(0)
+            slowest = max(slowest, time.monotonic() - began)
+            for timer, (address, pid) in zip(timers, victims, strict=True):
+                timer.join()
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                wait_until(lambda address=address: address not in client.nthreads())
+            wait_until(lambda: not leftovers(client))
+            tally[fault, outcome] += 1
+            tally["attempts", "failed"] += len(of_kind(events, AttemptFailed))
+            print(number, fault, outcome, f"{time.monotonic() - began:.1f} s", flush=True)
+    print(dict(sorted(tally.items())), f"slowest run {slowest:.1f} s")
+    if any((outcome == "raised") != (fault == "error") or outcome == "DIFFERS" for fault, outcome in tally):
+        raise click.ClickException("A run had the wrong outcome.")
+
+
+@main.command()
+@click.option("--rounds", default=2200, help="Enough for a minute.")
+def kill(rounds):
+    """One worker is killed halfway, and its nanny replaces it."""
+    with connect() as client:
+        X, y = data.persisted(client, data.binary, 1_000_000, 28, pinned=False)
+        seconds, predictions = [], []
+        for _ in range(2):
+            if seconds:
+                threading.Timer(seconds[0] / 2, os.kill, (min(client.run(os.getpid).values()), signal.SIGKILL)).start()
+            began = time.perf_counter()
+            model = ours(client, X, y, rounds=rounds, n_workers=2)
+            seconds.append(time.perf_counter() - began)
+            predictions.append(model.inplace_predict(data.binary(10_000, 28, 99)[0]))
+    print(f"undisturbed {seconds[0]:.1f} s, with a kill {seconds[1]:.1f} s: {seconds[1] / seconds[0]:.2f}x")
+    print("largest difference in predictions:", np.abs(predictions[0] - predictions[1]).max())
+
+
+@main.command()
+@click.option("--repeats", default=3)
+def overhead(repeats):
+    """The time of `train` with checkpoints in a folder, and inside a report's block."""
+    seconds = {"plain": [], "checkpoint": [], "report": []}
+    with connect() as client:
+        X, y = data.persisted(client, data.binary, 1_000_000, 28)
+        ours(client, X, y, rounds=1)
+        for name in list(seconds) * repeats:
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                dxgb.performance_report(f"{folder}/run.html") if name == "report" else nullcontext(),
+            ):
+                began = time.perf_counter()
+                ours(client, X, y, rounds=200, checkpoint=folder if name == "checkpoint" else None)
+                seconds[name].append(time.perf_counter() - began)
+    for name, each in seconds.items():
+        print(f"{name}: {statistics.median(each):.2f} s ({min(each):.2f}-{max(each):.2f})")
+
+
+if __name__ == "__main__":
+    main()

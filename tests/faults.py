@@ -1,0 +1,76 @@
+"""Real signals for real workers, at chosen moments."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import xgboost
+
+
+def once(marker):
+    """True for the first caller, in any process."""
+    try:
+        Path(marker).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def strike(marker, number=signal.SIGKILL):
+    """Signal the calling worker, unless that has been done. The marker gets its process id."""
+    if once(marker):
+        Path(marker).write_text(str(os.getpid()))
+        os.kill(os.getpid(), number)
+
+
+class AtRounds(xgboost.callback.TrainingCallback):
+    """Calls `action(round)` on one rank (or the last there is) before each of `rounds`."""
+
+    def __init__(self, rounds, action, rank=0, pause=0.0):
+        self.rounds, self.action, self.rank, self.pause = rounds, action, rank, pause
+
+    def before_iteration(self, model, epoch, evals_log):
+        time.sleep(self.pause)
+        mine = xgboost.collective.get_rank() == min(self.rank, xgboost.collective.get_world_size() - 1)
+        if mine and epoch in self.rounds:
+            self.action(epoch)
+        return False
+
+
+def kill_at(folder, rounds, rank=0, number=signal.SIGKILL, pause=0.0):
+    return AtRounds(rounds, lambda epoch: strike(Path(folder, f"struck-{epoch}"), number), rank, pause)
+
+
+def raise_at(number, error, rank=0, pause=0.0):
+    def action(_):
+        raise error
+
+    return AtRounds([number], action, rank, pause)
+
+
+def paced(seconds):
+    return AtRounds([], None, pause=seconds)
+
+
+def strike_in(client, target, marker, number=signal.SIGKILL):
+    """The first worker that calls `target`, a function of dxgb's such as "data.shard:Shard.batches", is struck."""
+
+    def plant():
+        import importlib
+
+        module, _, path = target.partition(":")
+        *owners, name = path.split(".")
+        owner = importlib.import_module(f"dxgb.{module}")
+        for part in owners:
+            owner = getattr(owner, part)
+        original = getattr(owner, name)
+
+        def striking(*arguments, **options):
+            setattr(owner, name, original)
+            strike(marker, number)
+            return original(*arguments, **options)
+
+        setattr(owner, name, striking)
+
+    client.run(plant)

@@ -1,0 +1,123 @@
+import decimal
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xgboost
+
+import dxgb
+from dxgb.boosting import compat
+from tests.samples import assert_same_model, margins, oracle
+
+EFFECTS = dict(zip([*"abcdefgh", "Zürich", "Zug", "東京", "京都"], [3, -2, 5, 0, -4, 1, 9, -9, 7, -7, 4, -5], strict=True))
+
+
+def rows(names, count=600, seed=0, gaps=0.0):
+    random = np.random.default_rng(seed)
+    kind = pd.Series(random.choice(list(names), count)).mask(random.random(count) < gaps)
+    x = random.integers(0, 10, count).astype(float)
+    return pd.DataFrame({"x": x, "kind": kind, "y": kind.map(EFFECTS).astype(float).fillna(2) + x / 10})
+
+
+def as_categories(table):
+    return table.drop(columns="y").astype({"kind": "category"})
+
+
+def partitions(*tables):
+    return dd.from_delayed([dask.delayed(table) for table in tables], meta=tables[0][:0], verify_meta=False)
+
+
+@pytest.mark.parametrize("dtype", ["category", "str", object, pd.ArrowDtype(pa.string())])
+def test_partitions_that_know_different_categories_share_one_dictionary(client, tmp_path, dtype):
+    tables = [rows("abcdef"), rows("bdf", seed=1), rows("a", 0), rows("a", 50, gaps=1)]
+    model = dxgb.train(client, {}, partitions(*(t.astype({"kind": dtype}) for t in tables)), "y", n_workers=4)
+    whole = pd.concat(tables)
+    model.save_model(tmp_path / "model.json")
+    plain = xgboost.Booster(model_file=tmp_path / "model.json")
+    expected = oracle({}, as_categories(whole), whole.y)
+    assert_same_model(plain, expected, as_categories(whole))
+    assert_same_model(plain, expected, as_categories(tables[1]))
+
+
+def test_booleans_nullable_arrow_and_integer_categories(client):
+    random = np.random.default_rng(0)
+    plain = pd.DataFrame(random.integers(0, 2, (500, 8)), columns=list("abcdefgh")).astype(float)
+    plain = plain.mask(random.random(plain.shape) < [0, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 0])
+    labels = plain.fillna(-1) @ np.arange(1, 9)
+    plain["h"] = (plain.h * 40 + 2).astype("int32").astype("category")
+    typed = plain.astype({"a": bool, "b": "boolean", "c": "Int16", "d": "Float64", "e": "int64[pyarrow]"})
+    typed["f"] = plain.f.map(bool, na_action="ignore").astype(object)
+    typed["g"] = plain.g.map(decimal.Decimal, na_action="ignore").astype(object)
+    model = dxgb.train(client, {}, typed, labels, n_workers=2)
+    assert_same_model(model, oracle({}, plain, labels), plain)
+    lost_dtype = typed.astype({"h": int})
+    np.testing.assert_array_equal(dxgb.predict(client, model, lost_dtype), margins(model, plain))
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (pd.date_range("2020-01-01", periods=600), "holds dates or times.*month"),
+        ([f"order-{n}" for n in range(600)], "600 different values in 600 rows"),
+        ([1, "one"] * 300, "neither numbers nor text"),
+    ],
+)
+def test_a_column_that_cannot_be_a_feature_gets_advice(client, column, message):
+    with pytest.raises(ValueError, match=message):
+        dxgb.train(client, {}, rows("ab").assign(extra=column), "y")
+
+
+def test_an_unseen_category_is_a_gap_also_when_only_validation_has_it(client):
+    training, validation, history = rows("abcdef", gaps=0.2), rows("abg", seed=1), {}
+    model = dxgb.train(client, {}, training, "y", None, history, eval_set=[(validation, "y")], n_workers=2)
+    as_gaps = validation.assign(kind=validation.kind.mask(validation.kind == "g"))
+    expected = margins(dxgb.train(client, {}, training, "y"), as_categories(as_gaps))
+    np.testing.assert_array_equal(margins(model, as_categories(validation)), expected)
+    np.testing.assert_array_equal(dxgb.predict(client, model, validation.replace({"g": "new"})), expected)
+    assert history["validation_0"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean((expected - validation.y) ** 2)))
+
+
+@pytest.mark.parametrize("params", [{}, {"max_cat_to_onehot": 1}, {"tree_method": "approx"}])
+@pytest.mark.parametrize("trainer", ["dxgb", "xgboost"])
+def test_a_warm_start_appends_categories_and_keeps_old_predictions(client, params, trainer):
+    yesterday, today = rows("bcdef", gaps=0.2), rows("adgh", seed=1, gaps=0.2)
+    if trainer == "dxgb":
+        old = dxgb.train(client, params, yesterday, "y", num_boost_round=20)
+    else:
+        old = oracle(params, as_categories(yesterday), yesterday.y, 20)
+    model = dxgb.train(client, params, today, "y", xgb_model=old, num_boost_round=30, n_workers=3)
+    both = pd.concat([yesterday, today])
+    before = dxgb.predict(client, old, both)
+    np.testing.assert_array_equal(dxgb.predict(client, model, both, iteration_range=(0, 20)), before)
+    np.testing.assert_allclose(margins(model, as_categories(today)), today.y, atol=0.1)
+    names = dict(model.get_categories(export_to_arrow=True).to_arrow())["kind"].to_pylist()
+    assert names == list("bcdefagh")
+
+
+def test_names_outside_ascii(client, tmp_path):
+    first, second = rows(["Zürich", "Zug", "a"]), rows(["東京", "京都", "Zürich"], seed=1)
+    dxgb.train(client, {}, first, "y", num_boost_round=25).save_model(tmp_path / "old.ubj")
+    both = pd.concat([first, second], ignore_index=True)
+    model = dxgb.train(client, {}, partitions(first, second), "y", xgb_model=tmp_path / "old.ubj", num_boost_round=25)
+    np.testing.assert_allclose(dxgb.predict(client, model, dd.from_pandas(both, 5)).compute(), both.y, atol=0.1)
+    foreign = oracle({}, as_categories(second), second.y, 25)
+    if compat.GARBLES_NAMES:
+        with pytest.raises(ValueError, match="garbles"):
+            dxgb.predict(client, foreign, second)
+    else:
+        np.testing.assert_allclose(margins(model, as_categories(second)), second.y, atol=0.1)
+        np.testing.assert_allclose(dxgb.predict(client, foreign, second), second.y, atol=0.1)
+
+
+def test_codes_in_an_array_with_feature_types(client):
+    table = rows("abcdef")
+    features = np.column_stack([table.x, table.kind.astype("category").cat.codes])
+    options = {"feature_types": ["q", "c"], "feature_names": ["x", "kind"]}
+    model = dxgb.train(client, {}, features, table.y, options, n_workers=2)
+    expected = oracle({}, features, table.y, **options)
+    np.testing.assert_allclose(dxgb.predict(client, model, features), expected.inplace_predict(features), atol=1e-5)
+    with pytest.raises(ValueError, match='-1 in column "kind"'):
+        dxgb.train(client, {}, features - 1, table.y, options)

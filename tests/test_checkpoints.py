@@ -1,0 +1,108 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import zipfile
+
+import psutil
+import pytest
+
+import dxgb
+from dxgb.events import AttemptStarted, Notice
+from tests.clusters import of_kind, recorded_events, wait_until
+from tests.faults import AtRounds, raise_at
+from tests.samples import SAMPLED, assert_same_model, binary, chunked, oracle
+
+FEATURES, LABELS = binary(levels=None)
+DYING_CALL = """
+import sys, dxgb
+from tests.faults import paced
+from tests.samples import SAMPLED, binary, chunked
+data = chunked(*binary(levels=None))
+dxgb.train(None, SAMPLED, *data, num_boost_round=30, checkpoint=sys.argv[1], callbacks=[paced(0.3)], n_workers=2)
+"""
+
+
+def call(client, folder, data=(FEATURES, LABELS), params=SAMPLED, **options):
+    """The model, and the round that its first attempt began with."""
+    options = {"num_boost_round": 30, "n_workers": 2} | options
+    with recorded_events() as events:
+        model = dxgb.train(client, params, *chunked(*data), checkpoint=folder, **options)
+    return model, next((event.first_round for event in of_kind(events, AttemptStarted)), None)
+
+
+def interrupt(client, folder, after, **options):
+    with pytest.raises(ZeroDivisionError):
+        call(client, folder, callbacks=[raise_at(after, ZeroDivisionError())], **options)
+
+
+def test_the_same_call_carries_on_after_client_and_cluster_are_killed(client, tmp_path):
+    with subprocess.Popen([sys.executable, "-c", DYING_CALL, tmp_path], start_new_session=True) as process:
+        try:
+            wait_until(lambda: list(tmp_path.glob("*/*.zip")), 90)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    model, first_round = call(client, tmp_path, n_workers=3)
+    assert 0 < first_round < 30
+    assert_same_model(model, call(client, None)[0], FEATURES)
+
+
+@pytest.mark.parametrize("damage", [lambda raw: raw[: len(raw) // 2], lambda raw: raw[:900] + b"????" + raw[904:]])
+def test_a_torn_file_falls_back_to_the_one_before(client, tmp_path, damage):
+    options = {"eval_set": [binary(300, 1)], "evals_result": (history := {})}
+    interrupt(client, tmp_path, 5, **options)
+    interrupt(client, tmp_path, 11, **options)
+    newest = max(tmp_path.glob("*/*.zip"))
+    with zipfile.ZipFile(newest) as archive:
+        record = json.loads(archive.read("rounds.json"))
+    assert record["format_version"] == 1
+    newest.write_bytes(damage(newest.read_bytes()))
+    model, first_round = call(client, tmp_path, **options)
+    assert first_round == record["first_round"] >= 5
+    assert len(history["validation_0"]["logloss"]) == 30
+    assert_same_model(model, call(client, None)[0], FEATURES)
+
+
+def scaled(factor):
+    return lambda predictions, matrix: (factor * (predictions - matrix.get_label()), predictions * 0 + 1)
+
+
+@pytest.mark.parametrize(
+    ("today", "tomorrow"),
+    [
+        ({}, {"data": binary(seed=1, levels=None)}),
+        ({}, {"data": (FEATURES, LABELS[::-1].copy())}),
+        ({}, {"params": SAMPLED | {"eta": 0.1}}),
+        ({}, {"xgb_model": oracle(SAMPLED, FEATURES, LABELS, 2)}),
+        ({"obj": scaled(1)}, {"obj": scaled(2)}),
+    ],
+    ids=["rows", "pairs", "parameters", "old model", "objective"],
+)
+def test_another_runs_checkpoint_is_never_resumed(client, tmp_path, today, tomorrow):
+    call(client, tmp_path, num_boost_round=4, **today)
+    with recorded_events() as events:
+        model, first_round = call(client, tmp_path, num_boost_round=4, **tomorrow)
+    assert first_round == 0
+    assert any("starting anew" in notice.text for notice in of_kind(events, Notice))
+    assert_same_model(model, call(client, None, num_boost_round=4, **tomorrow)[0], FEATURES)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_url_and_a_run_that_had_stopped_early(client):
+    options = {"eval_set": [binary(100, 1)], "early_stopping_rounds": 1, "params": SAMPLED | {"eta": 1}}
+    first, _ = call(client, "memory://checkpoints/early", **options)
+    again, first_round = call(client, "memory://checkpoints/early", **options)
+    assert first_round == first.num_boosted_rounds() < 30
+    assert again.best_iteration == first.best_iteration
+    assert_same_model(again, first, FEATURES)
+
+
+def test_a_later_format_and_a_bad_folder_are_refused(client, tmp_path):
+    interrupt(client, tmp_path, 2)
+    with zipfile.ZipFile(path := max(tmp_path.glob("*/*.zip")), "w") as archive:
+        archive.writestr("rounds.json", '{"format_version": 2}')
+    with pytest.raises(dxgb.InputError, match="has format 2"):
+        call(client, tmp_path)
+    with pytest.raises(dxgb.InputError, match="cannot be written"):
+        call(client, path / "below a file")

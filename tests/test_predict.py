@@ -1,0 +1,95 @@
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+import dxgb
+from dxgb import prediction
+from tests.samples import chunked, frame, oracle
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
+
+TABLE = frame(300).set_axis(pd.Index(np.random.default_rng(0).permutation(300) * 7, name="id"))
+FEATURES = TABLE.drop(columns="y")
+MODELS = {
+    "regression": oracle({"max_depth": 3}, FEATURES, TABLE.y, 4),
+    "classes": oracle({"objective": "multi:softprob", "num_class": 3, "max_depth": 3}, FEATURES, np.arange(300) % 3, 4),
+}
+OPTIONS = [
+    {},
+    {"output_margin": True, "iteration_range": (1, 3)},
+    {"strict_shape": True},
+    {"pred_leaf": True},
+    {"pred_contribs": True},
+    {"pred_interactions": True},
+]
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options) or "values")
+@pytest.mark.parametrize("name", MODELS)
+def test_every_output_equals_xgboosts_for_every_input(client, name, options):
+    model = MODELS[name]
+    expected = model.predict(xgboost.DMatrix(FEATURES), **options)
+    shuffled_columns = TABLE[list("yecabd")].assign(when=pd.Timestamp(0))
+    lazy = dd.from_pandas(shuffled_columns, 4, sort=False)
+    for data in (shuffled_columns, FEATURES.to_numpy(), lazy, da.from_array(FEATURES.to_numpy(), ((100, 0, 200), (2, 3)))):
+        result = dxgb.predict(client, model, data, **options)
+        assert hasattr(result, "compute") == hasattr(data, "compute")
+        assert len(result.shape) == expected.ndim
+        result = result.compute() if hasattr(result, "compute") else result
+        np.testing.assert_allclose(result, expected, atol=1e-6)
+        if hasattr(data, "columns") and expected.ndim <= 2:
+            pd.testing.assert_index_equal(result.index, TABLE.index)
+
+
+def test_it_is_lazy_and_its_result_can_be_assigned(client):
+    def explode(part):
+        raise ZeroDivisionError
+
+    lazy = dd.from_pandas(TABLE, 5)
+    result = dxgb.predict(client, MODELS["regression"], lazy.map_partitions(explode, meta=TABLE[:0]))
+    with pytest.raises(ZeroDivisionError):
+        result.compute()
+    few = lazy[lazy.index.to_series() < 70]
+    scored = few.assign(score=dxgb.predict(client, MODELS["regression"], few)).compute()
+    np.testing.assert_array_equal(scored.score, MODELS["regression"].inplace_predict(scored[list("abcde")]))
+
+
+def test_base_margins_and_linear_models(client):
+    offset = np.linspace(0, 1, 300, dtype=np.float32)
+    for model in (MODELS["regression"], oracle({"booster": "gblinear"}, FEATURES, TABLE.y)):
+        expected = model.predict(xgboost.DMatrix(FEATURES, base_margin=offset))
+        lazy = dd.from_pandas(TABLE.assign(offset=offset), 3, sort=False)
+        np.testing.assert_allclose(dxgb.predict(client, model, lazy, base_margin="offset").compute(), expected, 1e-6)
+        result = dxgb.predict(client, model, chunked(FEATURES.to_numpy())[0], base_margin=da.from_array(offset, 70))
+        np.testing.assert_allclose(result.compute(), expected, 1e-6)
+
+
+@pytest.mark.parametrize("limit", [0, 2**30], ids=["scattered", "in the graph"])
+def test_each_worker_gets_the_model_once(client, monkeypatch, limit):
+    monkeypatch.setattr(prediction, "_GRAPH_BYTES", limit)
+    model = oracle({"max_depth": 10, "eta": 0.01}, FEATURES, TABLE.y, 60)
+
+    def sent(dask_worker):
+        return dask_worker.transfer_outgoing_bytes_total
+
+    before = sum(client.run(sent).values())
+    result = dxgb.predict(client, model, da.zeros((400, 5), chunks=(10, 5))).compute()
+    assert sum(client.run(sent).values()) - before < 4 * len(model.save_raw())
+    np.testing.assert_array_equal(result, model.inplace_predict(np.zeros((400, 5))))
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (TABLE.drop(columns="c"), {}, "lacks the model's columns 'c'"),
+        (np.ones((3, 4)), {}, "4 columns and the model has 5"),
+        (TABLE.assign(c="text"), {}, 'categories in column "c"'),
+        (TABLE, {"iteration_range": (0, 9)}, "of 4 rounds"),
+    ],
+)
+def test_data_that_does_not_fit_is_refused(data, options, message):
+    with pytest.raises(dxgb.InputError, match=message):
+        dxgb.predict(None, MODELS["regression"], data, **options)
