@@ -22,7 +22,8 @@ class _Deadlines:
     """skein's calls have none, and Hadoop tries a dead ResourceManager for 15 minutes."""
 
     def _call(self, method: str, request: Any, **_: Any) -> Any:
-        seconds = None if method == "submit" else timeout("silence")  # an upload takes as long as it takes
+        # An upload takes as long as it takes, and a ping goes no further than this machine.
+        seconds = None if method in ("submit", "ping") else timeout("silence")
         return super()._call(method, request, seconds)  # type: ignore[misc]
 
 

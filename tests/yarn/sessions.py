@@ -99,7 +99,7 @@ def failures(environment):
         YarnCluster(environment, queue="nowhere")
     cluster = YarnCluster(environment, worker_memory="64GiB")
     cluster.scale(1)
-    with pytest.raises(ClusterError, match="YARN refused the request for workers"):
+    with pytest.raises(ClusterError, match=r"(?s)YARN refused the request for workers.*<memory:8192"):
         cluster.wait_for_workers(1)
     # It is left open: the process must exit all the same.
 

@@ -42,12 +42,6 @@ def test_a_driver_over_its_memory_limit(yarn):
     assert "went over its memory limit: raise the driver's memory" in said
 
 
-def test_workers_larger_than_the_queue_allows(yarn):
-    said = failure(yarn, "--worker-memory", "64GiB")
-    assert "YARN refused the request for workers" in said
-    assert "maximum allowed allocation=<memory:8192" in said
-
-
 def test_a_queue_that_never_starts_the_application(yarn):
     said = failure(yarn, "--queue", "full", env={"DASK_DXGB__TIMEOUTS__WORKERS": "1s"})
     assert "yet to start in the queue 'full'. Queue's AM resource limit exceeded" in said
