@@ -37,13 +37,19 @@ def persisted(client, make, rows, columns, parts=8, workers=None, seed=0, pinned
     held = [None] * parts
     for turn, worker in enumerate(workers):
         mine = made[turn :: len(workers)]
-        futures = client.compute([item for part in mine for item in part], workers=[worker], allow_other_workers=not pinned)
-        held[turn :: len(workers)] = [futures[n : n + len(samples)] for n in range(0, len(futures), len(samples))]
+        futures = client.compute(
+            [item for part in mine for item in part], workers=[worker], allow_other_workers=not pinned
+        )
+        held[turn :: len(workers)] = [
+            futures[n : n + len(samples)] for n in range(0, len(futures), len(samples))
+        ]
     arrays = []
     for index, sample in enumerate(samples):
         name = f"data-{held[0][index].key}"
         graph = {(name, n, *[0] * (sample.ndim - 1)): part[index] for n, part in enumerate(held)}
-        arrays.append(da.Array(graph, name, ((size,) * parts, *((n,) for n in sample.shape[1:])), meta=sample[:0]))
+        arrays.append(
+            da.Array(graph, name, ((size,) * parts, *((n,) for n in sample.shape[1:])), meta=sample[:0])
+        )
     arrays = client.persist(arrays)
     wait(arrays)
     return arrays

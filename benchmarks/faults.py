@@ -52,7 +52,16 @@ def soak(runs, seed):
 
         def train(local, **options):
             given = (features, labels) if local else chunked(features, labels)
-            model = ours(client, *given, params=params, rounds=25, xgb_model=old, eval_set=[given], n_workers=3, **options)
+            model = ours(
+                client,
+                *given,
+                params=params,
+                rounds=25,
+                xgb_model=old,
+                eval_set=[given],
+                n_workers=3,
+                **options,
+            )
             return model.inplace_predict(features)
 
         expected = {local: train(local) for local in (False, True)}
@@ -65,15 +74,23 @@ def soak(runs, seed):
             (fault,), local = choice.choices(list(FAULTS), list(FAULTS.values())), choice.random() < 0.3
             count = {"none": 0, "error": 0, "two kills": 2}.get(fault, 1)
             victims = choice.sample(sorted(client.run(os.getpid).items()), count)
-            timers = [threading.Timer(choice.uniform(0, duration), disturb, (client, fault, *v)) for v in victims]
+            timers = [
+                threading.Timer(choice.uniform(0, duration), disturb, (client, fault, *v)) for v in victims
+            ]
             for timer in timers:
                 timer.start()
             began = time.monotonic()
             signal.alarm(120)
             with recorded_events() as events:
                 try:
-                    callbacks = [raise_at(choice.randrange(25), KeyError(), choice.randrange(3))] * (fault == "error")
-                    outcome = "same" if np.array_equal(train(local, callbacks=callbacks), expected[local]) else "DIFFERS"
+                    callbacks = [raise_at(choice.randrange(25), KeyError(), choice.randrange(3))] * (
+                        fault == "error"
+                    )
+                    outcome = (
+                        "same"
+                        if np.array_equal(train(local, callbacks=callbacks), expected[local])
+                        else "DIFFERS"
+                    )
                 except KeyError:
                     outcome = "raised"
             signal.alarm(0)
@@ -101,7 +118,9 @@ def kill(rounds):
         seconds, predictions = [], []
         for _ in range(2):
             if seconds:
-                threading.Timer(seconds[0] / 2, os.kill, (min(client.run(os.getpid).values()), signal.SIGKILL)).start()
+                threading.Timer(
+                    seconds[0] / 2, os.kill, (min(client.run(os.getpid).values()), signal.SIGKILL)
+                ).start()
             began = time.perf_counter()
             model = ours(client, X, y, rounds=rounds, n_workers=2)
             seconds.append(time.perf_counter() - began)

@@ -16,7 +16,10 @@ def connect(scheduler=None, workers=2, **options):
             yield client
         return
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
-    with LocalCluster(n_workers=workers, threads_per_worker=1, **local | options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=workers, threads_per_worker=1, **local | options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -37,4 +40,6 @@ def _reset_peak():
 
 
 def _peak():
-    return next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
+    return next(
+        int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
+    )

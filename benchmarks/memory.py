@@ -41,11 +41,15 @@ def run(name, train, folder, **cluster):
         workers = set(client.nthreads())
         model, seconds, peak = measure(client, lambda: train(client, table, 20))
         lost = len(workers - set(client.nthreads()))
-        print(f"{name}: {peak:,.0f} MiB above idle, {seconds:.1f} s, AUC {held_out(28)(model):.4f}, {lost} workers lost")
+        print(
+            f"{name}: {peak:,.0f} MiB above idle, {seconds:.1f} s, AUC {held_out(28)(model):.4f}, {lost} workers lost"
+        )
 
 
 @click.command(help=__doc__)
-@click.option("--limit", default=700, help="Each of the two workers' memory limit in the second part, in MiB.")
+@click.option(
+    "--limit", default=700, help="Each of the two workers' memory limit in the second part, in MiB."
+)
 def main(limit):
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:

@@ -20,7 +20,10 @@ def _seconds(run):
 def row(entry):
     runs = [entry["runs"][name] for name in PAIR]
     cells = [entry["title"], *map(_seconds, runs), f"**{ratio(entry):.2f}x**", f"{entry['floor']:.1f}x"]
-    cells += [" / ".join(f"{run[figure]:{form}}" for run in runs) for figure, form in (("score", ".4f"), ("peak_mib", "d"))]
+    cells += [
+        " / ".join(f"{run[figure]:{form}}" for run in runs)
+        for figure, form in (("score", ".4f"), ("peak_mib", "d"))
+    ]
     return f"| {' | '.join(cells)} |"
 
 
@@ -35,7 +38,9 @@ def table(record):
         lines += ["", f"| Cold run | {' | '.join(f'{name}, s | Score' for name in others)} |"]
         lines += ["|---" * (1 + 2 * len(others)) + "|"]
         for entry in cold:
-            cells = (f"{_seconds(entry['runs'][name])} | {entry['runs'][name]['score']:.4f}" for name in others)
+            cells = (
+                f"{_seconds(entry['runs'][name])} | {entry['runs'][name]['score']:.4f}" for name in others
+            )
             lines.append(f"| {entry['title']} | {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
@@ -44,7 +49,9 @@ def plot(record, path):
     entries = list(record["workflows"].values())[::-1]
     figure = Figure(figsize=(8, 1 + 0.28 * len(entries)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([entry["title"] for entry in entries], [ratio(entry) for entry in entries], color="#3a76af")
+    bars = axes.barh(
+        [entry["title"] for entry in entries], [ratio(entry) for entry in entries], color="#3a76af"
+    )
     axes.bar_label(bars, fmt="%.2fx", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlabel="Times as fast as xgboost.dask", xscale="log", xmargin=0.15)

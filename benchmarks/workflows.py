@@ -83,7 +83,9 @@ def with_yardsticks(client, rows, columns, rounds=100):
 
     X, y, contenders = cold_run(client, rows, columns, rounds)
     settings = {"n_estimators": rounds, "max_depth": 6, "num_leaves": 64, "learning_rate": 0.1, "verbose": -1}
-    contenders["lightgbm.dask"] = lambda: lightgbm.DaskLGBMClassifier(client=client, **settings).fit(X, y).booster_
+    contenders["lightgbm.dask"] = lambda: (
+        lightgbm.DaskLGBMClassifier(client=client, **settings).fit(X, y).booster_
+    )
     if client.cluster is not None:
         ready = xgboost.QuantileDMatrix(X.compute(), y.compute())
         threads = {"nthread": sum(client.nthreads().values())}
@@ -100,8 +102,12 @@ def cold(client, scale):
 def flights(client, scale):
     table = read_flights().sample(frac=min(scale, 1), random_state=0).sort_index(ignore_index=True)
     table = table.astype(dict.fromkeys(["carrier", "origin", "dest", "manufacturer"], "category"))
-    parts = [dd.from_pandas(table[table.index % 5 == 0 if valid else table.index % 5 > 0], 8) for valid in (0, 1)]
-    X, y, X_valid, y_valid = client.persist([c for part in parts for c in (part.drop(columns="late"), part.late)])
+    parts = [
+        dd.from_pandas(table[table.index % 5 == 0 if valid else table.index % 5 > 0], 8) for valid in (0, 1)
+    ]
+    X, y, X_valid, y_valid = client.persist(
+        [c for part in parts for c in (part.drop(columns="late"), part.late)]
+    )
     wait([X, y, X_valid, y_valid])
     client.rebalance()
     params = PARAMS | {"eval_metric": "auc"}
@@ -165,8 +171,12 @@ def stages(client, scale):
 
 @workflow("Six parameter sets of 20 rounds on one Dataset", 2.5)
 def search(client, scale):
-    settings = [{"learning_rate": rate, "min_child_weight": weight} for rate in (0.05, 0.1, 0.3) for weight in (1, 20)]
-    yield from on_one_dataset(client, scale, lambda train: [train(params=PARAMS | each) for each in settings][-1])
+    settings = [
+        {"learning_rate": rate, "min_child_weight": weight} for rate in (0.05, 0.1, 0.3) for weight in (1, 20)
+    ]
+    yield from on_one_dataset(
+        client, scale, lambda train: [train(params=PARAMS | each) for each in settings][-1]
+    )
 
 
 @workflow("Cross-validation, 250k x 28, 5 folds of 20 rounds")
@@ -179,7 +189,9 @@ def cv(client, scale):
         for fold in range(5):
             matrix = peer.DaskQuantileDMatrix(client, X[folds != fold], y[folds != fold])
             test = peer.DaskQuantileDMatrix(client, X[folds == fold], y[folds == fold], ref=matrix)
-            result = peer.train(client, params, matrix, 20, evals=[(matrix, "train"), (test, "test")], verbose_eval=False)
+            result = peer.train(
+                client, params, matrix, 20, evals=[(matrix, "train"), (test, "test")], verbose_eval=False
+            )
             scores.append(result["history"]["test"]["auc"][-1])
         return np.mean(scores)
 
@@ -268,7 +280,11 @@ def command_line(client, scale, kind):
     features, labels = data.binary(int(500_000 * scale), 28, 0)
     table = dd.from_pandas(pd.DataFrame(features).add_prefix("f").assign(y=labels), 8)
     with tempfile.TemporaryDirectory() as folder:
-        files, model, scheduler = f"{folder}/data/*.{kind}", Path(folder, "model.ubj"), client.scheduler.address
+        files, model, scheduler = (
+            f"{folder}/data/*.{kind}",
+            Path(folder, "model.ubj"),
+            client.scheduler.address,
+        )
         if kind == "csv":
             table.to_csv(files, index=False, compute_kwargs={"scheduler": "sync"})
         else:
@@ -282,7 +298,9 @@ def command_line(client, scale, kind):
         options += ["--label", "y", "--rounds", 100, "--model", model, "--scheduler", scheduler]
         contenders = {
             "dxgb": lambda: run("dxgb", "train", files, *options),
-            "xgboost.dask": lambda: run("benchmarks.peer_script", kind, files, model, scheduler, repr(PARAMS)),
+            "xgboost.dask": lambda: run(
+                "benchmarks.peer_script", kind, files, model, scheduler, repr(PARAMS)
+            ),
         }
         yield contenders, held_out(28)
 

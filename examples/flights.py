@@ -23,14 +23,18 @@ SCHEDULE = ["month", "sched_dep_time", "sched_arr_time", "distance", "carrier", 
 def read_flights():
     """One row a flight, with its weather and aircraft. Text stays text and gaps stay gaps."""
     folder = Path(distribution("nycflights13").locate_file("nycflights13/data"))
-    flights, weather, planes = (pd.read_csv(next(folder.glob(f"{n}.csv*"))) for n in ("flights", "weather", "planes"))
+    flights, weather, planes = (
+        pd.read_csv(next(folder.glob(f"{n}.csv*"))) for n in ("flights", "weather", "planes")
+    )
     table = (
         flights.dropna(subset="arr_delay")
         .merge(weather[["origin", "time_hour", *WEATHER]], how="left")
         .merge(planes[["tailnum", "seats", "manufacturer"]], how="left")
     )
     weekday = pd.to_datetime(table[["year", "month", "day"]]).dt.weekday
-    return table[[*SCHEDULE, *WEATHER, "seats", "manufacturer"]].assign(weekday=weekday, late=table.arr_delay > 15)
+    return table[[*SCHEDULE, *WEATHER, "seats", "manufacturer"]].assign(
+        weekday=weekday, late=table.arr_delay > 15
+    )
 
 
 def main(output):

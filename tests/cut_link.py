@@ -24,7 +24,15 @@ def add_host(number, scheduler, folder):
     ip(f"-n host{number} address add 192.0.2.{number}/24 dev eth0")
     ip(f"-n host{number} link set eth0 up")
     ip(f"-n host{number} link set lo up")
-    worker = [sys.executable, "-m", "dask", "worker", scheduler, "--nthreads=1", f"--local-directory={folder}"]
+    worker = [
+        sys.executable,
+        "-m",
+        "dask",
+        "worker",
+        scheduler,
+        "--nthreads=1",
+        f"--local-directory={folder}",
+    ]
     subprocess.Popen(["ip", "netns", "exec", f"host{number}", *worker, "--no-dashboard", "--no-nanny"])
 
 
@@ -43,7 +51,10 @@ def main(folder):
     with start_cluster(0, host="0.0.0.0") as cluster, Client(f"127.0.0.1:{cluster.scheduler.port}") as client:
         for number in (2, 3):
             add_host(number, f"192.0.2.1:{cluster.scheduler.port}", folder)
-        data, options = chunked(features, labels), {"num_boost_round": 20, "n_workers": 2, "verbose_eval": False}
+        data, options = (
+            chunked(features, labels),
+            {"num_boost_round": 20, "n_workers": 2, "verbose_eval": False},
+        )
         expected = dxgb.train(client, SAMPLED, *data, **options)
         with recorded_events(cut) as events, dask.config.set({"dxgb.timeouts.silence": "5s"}):
             model = dxgb.train(client, SAMPLED, *data, callbacks=[paced(0.1)], **options)

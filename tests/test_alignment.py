@@ -135,7 +135,9 @@ def test_a_bad_value_is_refused_with_its_partition_and_column(client, column, va
 
 def test_a_partition_with_other_columns(client):
     def parts(second):
-        return dd.from_delayed([dask.delayed(frame)(100), dask.delayed(second)], meta=frame(0), verify_meta=False)
+        return dd.from_delayed(
+            [dask.delayed(frame)(100), dask.delayed(second)], meta=frame(0), verify_meta=False
+        )
 
     with pytest.raises(ValueError, match=r"Partition 1 has other columns .* 'c', 'z'"):
         dxgb.train(client, {}, parts(frame(100).rename(columns={"c": "z"})), "y")

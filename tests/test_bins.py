@@ -16,7 +16,9 @@ RANDOM = np.random.default_rng(0)
 def cuts(values, parts=1, max_bin=256, weights=None):
     """XGBoost's cut points for each column, from dxgb's edges."""
     points, rows = bins.resolution(max_bin), np.array_split(np.arange(values.shape[0]), parts)
-    sketches = [bins.sketch(values[part], None if weights is None else weights[part], points) for part in rows]
+    sketches = [
+        bins.sketch(values[part], None if weights is None else weights[part], points) for part in rows
+    ]
     width = values.shape[1]
     table = bins.edge_table(bins.merge(sketches, points), max_bin, Schema(width), range(width))
     bounds, found = xgboost.QuantileDMatrix(table, max_bin=max_bin, nthread=1).get_quantile_cut()
@@ -32,14 +34,20 @@ def column(*parts):
 
 
 @given(
-    st.lists(st.one_of(st.floats(-1e6, 1e6, width=32, allow_subnormal=False), st.just(np.nan)), min_size=1, max_size=60),
+    st.lists(
+        st.one_of(st.floats(-1e6, 1e6, width=32, allow_subnormal=False), st.just(np.nan)),
+        min_size=1,
+        max_size=60,
+    ),
     st.integers(1, 5),
     st.booleans(),
 )
 def test_few_values_each_get_a_bin(values, parts, weighted):
     values = column(values, [7.0])
     weights = np.linspace(0.001, 900, len(values), dtype=np.float32) if weighted else None
-    np.testing.assert_array_equal(cuts(values, parts, 64, weights)[0], np.unique(values[~np.isnan(values)])[1:])
+    np.testing.assert_array_equal(
+        cuts(values, parts, 64, weights)[0], np.unique(values[~np.isnan(values)])[1:]
+    )
 
 
 @pytest.mark.parametrize("parts", [1, 7, 300])
@@ -73,7 +81,9 @@ def test_sparse_values_give_the_edges_of_dense_ones_with_gaps():
         np.testing.assert_array_equal(ours, theirs)
 
 
-@given(st.lists(st.tuples(st.sampled_from([-2.5, -1e-9, -0.0, 0.0, 0.25, 0.5, 3]), st.booleans()), max_size=40))
+@given(
+    st.lists(st.tuples(st.sampled_from([-2.5, -1e-9, -0.0, 0.0, 0.25, 0.5, 3]), st.booleans()), max_size=40)
+)
 def test_auc_equals_scikit_learns_with_ties(rows):
     predictions, labels = zip(*rows, (0.25, True), (0.5, False), strict=True)
     predictions = np.array(predictions, np.float32)

@@ -12,7 +12,11 @@ import dxgb
 from dxgb.boosting import compat
 from tests.samples import assert_same_model, margins, oracle
 
-EFFECTS = dict(zip([*"abcdefgh", "Zürich", "Zug", "東京", "京都"], [3, -2, 5, 0, -4, 1, 9, -9, 7, -7, 4, -5], strict=True))
+EFFECTS = dict(
+    zip(
+        [*"abcdefgh", "Zürich", "Zug", "東京", "京都"], [3, -2, 5, 0, -4, 1, 9, -9, 7, -7, 4, -5], strict=True
+    )
+)
 
 
 def rows(names, count=600, seed=0, gaps=0.0):
@@ -77,7 +81,9 @@ def test_an_unseen_category_is_a_gap_also_when_only_validation_has_it(client):
     expected = margins(dxgb.train(client, {}, training, "y"), as_categories(as_gaps))
     np.testing.assert_array_equal(margins(model, as_categories(validation)), expected)
     np.testing.assert_array_equal(dxgb.predict(client, model, validation.replace({"g": "new"})), expected)
-    assert history["validation_0"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean((expected - validation.y) ** 2)))
+    assert history["validation_0"]["rmse"][-1] == pytest.approx(
+        np.sqrt(np.mean((expected - validation.y) ** 2))
+    )
 
 
 @pytest.mark.parametrize("params", [{}, {"max_cat_to_onehot": 1}, {"tree_method": "approx"}])
@@ -101,8 +107,12 @@ def test_names_outside_ascii(client, tmp_path):
     first, second = rows(["Zürich", "Zug", "a"]), rows(["東京", "京都", "Zürich"], seed=1)
     dxgb.train(client, {}, first, "y", num_boost_round=25).save_model(tmp_path / "old.ubj")
     both = pd.concat([first, second], ignore_index=True)
-    model = dxgb.train(client, {}, partitions(first, second), "y", xgb_model=tmp_path / "old.ubj", num_boost_round=25)
-    np.testing.assert_allclose(dxgb.predict(client, model, dd.from_pandas(both, 5)).compute(), both.y, atol=0.1)
+    model = dxgb.train(
+        client, {}, partitions(first, second), "y", xgb_model=tmp_path / "old.ubj", num_boost_round=25
+    )
+    np.testing.assert_allclose(
+        dxgb.predict(client, model, dd.from_pandas(both, 5)).compute(), both.y, atol=0.1
+    )
     foreign = oracle({}, as_categories(second), second.y, 25)
     if compat.GARBLES_NAMES:
         with pytest.raises(ValueError, match="garbles"):
@@ -118,6 +128,8 @@ def test_codes_in_an_array_with_feature_types(client):
     options = {"feature_types": ["q", "c"], "feature_names": ["x", "kind"]}
     model = dxgb.train(client, {}, features, table.y, options, n_workers=2)
     expected = oracle({}, features, table.y, **options)
-    np.testing.assert_allclose(dxgb.predict(client, model, features), expected.inplace_predict(features), atol=1e-5)
+    np.testing.assert_allclose(
+        dxgb.predict(client, model, features), expected.inplace_predict(features), atol=1e-5
+    )
     with pytest.raises(ValueError, match='-1 in column "kind"'):
         dxgb.train(client, {}, features - 1, table.y, options)

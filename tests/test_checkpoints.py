@@ -5,13 +5,12 @@ import subprocess
 import sys
 import zipfile
 
-import psutil
 import pytest
 
 import dxgb
 from dxgb.events import AttemptStarted, Notice
 from tests.clusters import of_kind, recorded_events, wait_until
-from tests.faults import AtRounds, raise_at
+from tests.faults import raise_at
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, oracle
 
 FEATURES, LABELS = binary(levels=None)
@@ -48,7 +47,9 @@ def test_the_same_call_carries_on_after_client_and_cluster_are_killed(client, tm
     assert_same_model(model, call(client, None)[0], FEATURES)
 
 
-@pytest.mark.parametrize("damage", [lambda raw: raw[: len(raw) // 2], lambda raw: raw[:900] + b"????" + raw[904:]])
+@pytest.mark.parametrize(
+    "damage", [lambda raw: raw[: len(raw) // 2], lambda raw: raw[:900] + b"????" + raw[904:]]
+)
 def test_a_torn_file_falls_back_to_the_one_before(client, tmp_path, damage):
     options = {"eval_set": [binary(300, 1)], "evals_result": (history := {})}
     interrupt(client, tmp_path, 5, **options)

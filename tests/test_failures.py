@@ -1,12 +1,10 @@
 """Errors, interruptions and other users of the cluster. No worker is killed here."""
 
-import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
-import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,7 +106,9 @@ def test_a_killed_client_blocks_nobody(client, tmp_path):
         "client = distributed.Client(sys.argv[1])\n"
         "dxgb.train(client, {}, dxgb.Dataset(*signal()), num_boost_round=10**6, callbacks=[started], n_workers=4)\n"
     )
-    with subprocess.Popen([sys.executable, "-c", script, client.scheduler.address, tmp_path / "started"]) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", script, client.scheduler.address, tmp_path / "started"]
+    ) as process:
         try:
             wait_until((tmp_path / "started").exists, 60)
         finally:
@@ -147,7 +147,10 @@ def test_a_busy_worker_delays_the_start_and_is_named(client):
 
 
 def test_too_few_workers_and_another_version(client, monkeypatch):
-    with dask.config.set({"dxgb.timeouts.workers": "0.3s"}), pytest.raises(dxgb.ClusterError, match="needs 5 workers"):
+    with (
+        dask.config.set({"dxgb.timeouts.workers": "0.3s"}),
+        pytest.raises(dxgb.ClusterError, match="needs 5 workers"),
+    ):
         train(client, n_workers=5)
     monkeypatch.setattr(xgboost, "__version__", "9.9.9")
     with pytest.raises(dxgb.ClusterError, match=r"Worker tcp://\S+ has XGBoost 3\.\S+ \(here 9.9.9\)"):
@@ -156,13 +159,22 @@ def test_too_few_workers_and_another_version(client, monkeypatch):
 
 def test_an_unreachable_tracker_and_a_taken_port(client):
     # The tracker cannot bind an address that ends in .255 of the loopback network, so nothing listens there.
-    with dask.config.set({"dxgb.tracker.host": "127.255.255.255"}), pytest.raises(dxgb.ClusterError, match="cannot reach"):
+    with (
+        dask.config.set({"dxgb.tracker.host": "127.255.255.255"}),
+        pytest.raises(dxgb.ClusterError, match="cannot reach"),
+    ):
         train(client)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with dask.config.set({"dxgb.tracker.port": port}), pytest.raises(dxgb.ClusterError, match=f"port {port}"):
+        with (
+            dask.config.set({"dxgb.tracker.port": port}),
+            pytest.raises(dxgb.ClusterError, match=f"port {port}"),
+        ):
             train(client)
-        with dask.config.set({"dxgb.worker-port": f"{port}:{port + 2}"}), pytest.raises(dxgb.ClusterError, match="worker-port"):
+        with (
+            dask.config.set({"dxgb.worker-port": f"{port}:{port + 2}"}),
+            pytest.raises(dxgb.ClusterError, match="worker-port"),
+        ):
             train(client)
 
 
@@ -174,11 +186,16 @@ def test_chosen_ports_are_used(client, tmp_path):
         socket.create_connection(("127.0.0.1", port)).close()
         (tmp_path / "ports").write_text(" ".join(map(str, ports)))
 
-    worker_ports = f"{first}:{first + 2}" if compat.HAS_WORKER_PORT else 0
-    with dask.config.set({"dxgb.tracker": {"host": "localhost", "port": port}, "dxgb.worker-port": worker_ports}):
+    worker_ports = f"{first}:{first + 29}" if compat.HAS_WORKER_PORT else 0
+    with dask.config.set(
+        {"dxgb.tracker": {"host": "localhost", "port": port}, "dxgb.worker-port": worker_ports}
+    ):
         for _ in range(2):
-            assert_same_model(train(client, callbacks=[AtRounds([1], note_ports, rank=2)]), expected(), FEATURES)
-    assert (str(first + 2) in (tmp_path / "ports").read_text().split()) == compat.HAS_WORKER_PORT
+            assert_same_model(
+                train(client, callbacks=[AtRounds([1], note_ports, rank=2)]), expected(), FEATURES
+            )
+    used = map(int, (tmp_path / "ports").read_text().split())
+    assert any(first <= each < first + 30 for each in used) == compat.HAS_WORKER_PORT
 
 
 @pytest.mark.parametrize("moment", ["before the ranks", "while boosting"])
@@ -190,7 +207,9 @@ def test_a_stray_connection_to_the_tracker_does_not_hang_the_run(client, monkeyp
     def start_with_a_stray(tracker, ranks):
         start(tracker, ranks)
         if not strays:
-            strays.append(socket.create_connection(("127.0.0.1", port)) if moment == "before the ranks" else None)
+            strays.append(
+                socket.create_connection(("127.0.0.1", port)) if moment == "before the ranks" else None
+            )
 
     def connect(event):
         if isinstance(event, RoundFinished) and strays == [None]:

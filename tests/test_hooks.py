@@ -95,7 +95,9 @@ def test_callbacks_see_the_whole_model(client, tmp_path, as_pickle):
     for path in paths:
         saved = pickle.loads(path.read_bytes()) if as_pickle else xgboost.Booster(model_file=path)
         assert saved.num_boosted_rounds() == int(path.stem.split("_")[1]) + 1 > 4
-        np.testing.assert_array_equal(margins(saved, FEATURES), margins(model[: saved.num_boosted_rounds()], FEATURES))
+        np.testing.assert_array_equal(
+            margins(saved, FEATURES), margins(model[: saved.num_boosted_rounds()], FEATURES)
+        )
 
 
 def test_one_ranks_wish_to_stop_stops_all(client):

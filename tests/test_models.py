@@ -49,7 +49,7 @@ CASES = {
     "count": case("count:poisson", np.floor(POSITIVE * 2), fields={"base_margin": EXPOSURE}),
     "tweedie": case("reg:tweedie", POSITIVE, fields={"base_margin": EXPOSURE}, tweedie_variance_power=1.3),
     "gamma": case("reg:gamma", POSITIVE, ["gamma-deviance", "gamma-nloglik"]),
-    "cox": case("survival:cox", POSITIVE * np.where(UPPER == np.inf, -1, 1)),
+    "cox": case("survival:cox", POSITIVE * np.where(np.inf == UPPER, -1, 1)),
     "aft": case(
         "survival:aft",
         None,
@@ -82,7 +82,11 @@ def matrix(rows, labels, fields):
 
 def dataset(rows, labels, fields):
     X, *rest = chunked(FEATURES[rows], *(values[rows] for values in fields.values()), parts=5)
-    return dxgb.Dataset(X, None if labels is None else chunked(labels[rows], parts=5)[0], **dict(zip(fields, rest, strict=True)))
+    return dxgb.Dataset(
+        X,
+        None if labels is None else chunked(labels[rows], parts=5)[0],
+        **dict(zip(fields, rest, strict=True)),
+    )
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -94,15 +98,28 @@ def test_cold_and_warm_equal_xgboost(client, name):
     arguments = {"evals": evals, "evals_result": theirs, "verbose_eval": False}
     expected = xgboost.train(params | {"nthread": 1}, matrix(training, labels, fields), 6, **arguments)
 
-    options = {"eval_set": {"valid": dataset(validation, labels, fields)}, "num_boost_round": 3, "n_workers": 3}
+    options = {
+        "eval_set": {"valid": dataset(validation, labels, fields)},
+        "num_boost_round": 3,
+        "n_workers": 3,
+    }
     with recorded_events() as events:
         cold = dxgb.train(client, params, dataset(training, labels, fields), evals_result=ours, **options)
-    warm = dxgb.train(client, params, dataset(training, labels, fields), evals_result=later, xgb_model=cold.save_raw(), **options)
+    warm = dxgb.train(
+        client,
+        params,
+        dataset(training, labels, fields),
+        evals_result=later,
+        xgb_model=cold.save_raw(),
+        **options,
+    )
 
     assert_same_model(warm, expected, FEATURES[training])
     assert list(ours["valid"]) == list(theirs["valid"])
     for metric, values in theirs["valid"].items():
-        assert ours["valid"][metric] + later["valid"][metric] == pytest.approx(values, abs=1e-5, rel=1e-5), metric
+        assert ours["valid"][metric] + later["valid"][metric] == pytest.approx(values, abs=1e-5, rel=1e-5), (
+            metric
+        )
     assert len(of_kind(events, AttemptStarted)[0].ranks) == (1 if name in ONE_RANK else 3)
     assert any("on one worker" in notice.text for notice in of_kind(events, Notice)) == (name in ONE_RANK)
 
@@ -124,7 +141,10 @@ def test_random_models_score_as_xgboosts_and_report_true_metrics(client, params)
     model = dxgb.train(client, params, *chunked(features, labels), xgb_model=model, **options)
     error = np.sqrt(np.mean((margins(model, held_out) - truth) ** 2))
     assert history["validation_0"]["rmse"][-1] == pytest.approx(error, abs=1e-5)
-    runs = [xgboost.train(params | {"seed": s, "nthread": 1}, xgboost.DMatrix(features, labels), 20) for s in range(4)]
+    runs = [
+        xgboost.train(params | {"seed": s, "nthread": 1}, xgboost.DMatrix(features, labels), 20)
+        for s in range(4)
+    ]
     errors = [np.sqrt(np.mean((margins(run, held_out) - truth) ** 2)) for run in runs]
     assert error == pytest.approx(np.mean(errors), abs=0.02 + 4 * float(np.std(errors)))
     first, second = model.get_dump()[:2]
@@ -134,7 +154,9 @@ def test_random_models_score_as_xgboosts_and_report_true_metrics(client, params)
 def test_metrics_are_global_when_a_worker_has_no_validation_rows(client):
     params, history = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc", "error"]}, {}
     rows = [0, 700, 1199]
-    model = dxgb.train(client, params, FEATURES, YES, None, history, eval_set=[(FEATURES[rows], YES[rows])], n_workers=4)
+    model = dxgb.train(
+        client, params, FEATURES, YES, None, history, eval_set=[(FEATURES[rows], YES[rows])], n_workers=4
+    )
     line = model.eval(xgboost.DMatrix(FEATURES[rows], YES[rows]))
     expected = [float(entry.split(":")[1]) for entry in line.split("\t")[1:]]
     assert [values[-1] for values in history["validation_0"].values()] == pytest.approx(expected)
@@ -146,7 +168,10 @@ def test_text_labels_become_classes_that_a_warm_start_keeps(client):
     assert model.attr("dxgb_classes") == '["high", "low", "mid"]'
     some = names != "high"
     model = dxgb.train(client, {}, FEATURES[some], names[some], xgb_model=model, num_boost_round=1)
-    assert np.mean(np.array(["high", "low", "mid"])[model.inplace_predict(FEATURES).argmax(axis=1)] == names) > 0.8
+    assert (
+        np.mean(np.array(["high", "low", "mid"])[model.inplace_predict(FEATURES).argmax(axis=1)] == names)
+        > 0.8
+    )
     with pytest.raises(ValueError, match="classes 'new'"):
         dxgb.train(client, {}, FEATURES[:2], ["low", "new"], xgb_model=model)
 

@@ -1,5 +1,3 @@
-from itertools import pairwise
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,7 +17,11 @@ def loads(placement):
 def assert_covers(placement, partitions):
     pieces = sorted(piece for pieces in placement.values() for piece in pieces)
     for number, partition in enumerate(partitions):
-        bounds = [0, *(row for p in pieces if p.partition == number for row in (p.start, p.stop)), partition.rows]
+        bounds = [
+            0,
+            *(row for p in pieces if p.partition == number for row in (p.start, p.stop)),
+            partition.rows,
+        ]
         assert bounds[::2] == bounds[1::2]
     assert all(piece.rows > 0 for piece in pieces)
 
@@ -35,7 +37,9 @@ def test_every_row_is_placed_once_and_evenly(partitions, workers):
 def test_no_more_rows_move_than_must(sizes):
     partitions, workers = [Partition(rows, [f"w{n}"]) for rows, n in sizes], ["w0", "w1", "w2", "w3"]
     placement = place(partitions, workers)
-    moved = sum(p.rows for w, pieces in placement.items() for p in pieces if w not in partitions[p.partition].holders)
+    moved = sum(
+        p.rows for w, pieces in placement.items() for p in pieces if w not in partitions[p.partition].holders
+    )
     held = [sum(rows for rows, n in sizes if n == number) for number in range(4)]
     assert moved <= sum(max(0, rows - sum(held) // 4) for rows in held)
 
@@ -45,7 +49,9 @@ def test_nearly_even_data_stays():
     assert place(partitions, ["a", "b"]) == {"a": [Piece(0, 0, 100)], "b": [Piece(1, 0, 109)]}
 
 
-@given(st.lists(st.tuples(st.sets(st.integers(1, 500), min_size=1), HOLDERS), min_size=1, max_size=9), WORKERS)
+@given(
+    st.lists(st.tuples(st.sets(st.integers(1, 500), min_size=1), HOLDERS), min_size=1, max_size=9), WORKERS
+)
 def test_queries_are_never_cut(queries, workers):
     partitions = [Partition(max(ends), holders, [0, *sorted(ends)]) for ends, holders in queries]
     placement = place(partitions, workers)

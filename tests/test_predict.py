@@ -15,7 +15,9 @@ TABLE = frame(300).set_axis(pd.Index(np.random.default_rng(0).permutation(300) *
 FEATURES = TABLE.drop(columns="y")
 MODELS = {
     "regression": oracle({"max_depth": 3}, FEATURES, TABLE.y, 4),
-    "classes": oracle({"objective": "multi:softprob", "num_class": 3, "max_depth": 3}, FEATURES, np.arange(300) % 3, 4),
+    "classes": oracle(
+        {"objective": "multi:softprob", "num_class": 3, "max_depth": 3}, FEATURES, np.arange(300) % 3, 4
+    ),
 }
 OPTIONS = [
     {},
@@ -34,7 +36,12 @@ def test_every_output_equals_xgboosts_for_every_input(client, name, options):
     expected = model.predict(xgboost.DMatrix(FEATURES), **options)
     shuffled_columns = TABLE[list("yecabd")].assign(when=pd.Timestamp(0))
     lazy = dd.from_pandas(shuffled_columns, 4, sort=False)
-    for data in (shuffled_columns, FEATURES.to_numpy(), lazy, da.from_array(FEATURES.to_numpy(), ((100, 0, 200), (2, 3)))):
+    for data in (
+        shuffled_columns,
+        FEATURES.to_numpy(),
+        lazy,
+        da.from_array(FEATURES.to_numpy(), ((100, 0, 200), (2, 3))),
+    ):
         result = dxgb.predict(client, model, data, **options)
         assert hasattr(result, "compute") == hasattr(data, "compute")
         assert len(result.shape) == expected.ndim
@@ -62,8 +69,12 @@ def test_base_margins_and_linear_models(client):
     for model in (MODELS["regression"], oracle({"booster": "gblinear"}, FEATURES, TABLE.y)):
         expected = model.predict(xgboost.DMatrix(FEATURES, base_margin=offset))
         lazy = dd.from_pandas(TABLE.assign(offset=offset), 3, sort=False)
-        np.testing.assert_allclose(dxgb.predict(client, model, lazy, base_margin="offset").compute(), expected, 1e-6)
-        result = dxgb.predict(client, model, chunked(FEATURES.to_numpy())[0], base_margin=da.from_array(offset, 70))
+        np.testing.assert_allclose(
+            dxgb.predict(client, model, lazy, base_margin="offset").compute(), expected, 1e-6
+        )
+        result = dxgb.predict(
+            client, model, chunked(FEATURES.to_numpy())[0], base_margin=da.from_array(offset, 70)
+        )
         np.testing.assert_allclose(result.compute(), expected, 1e-6)
 
 

@@ -1,21 +1,18 @@
 import os
 import signal
-import socket
-import threading
 import time
 
 import dask
-import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
 import xgboost
-from distributed import Client, get_worker
+from distributed import Client
 
 import dxgb
-from dxgb.events import AttemptFailed, AttemptStarted, Notice, RoundFinished
+from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
-from tests.faults import AtRounds, kill_at, once, paced, strike_in
+from tests.faults import AtRounds, kill_at, once, strike_in
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, frame, oracle
 
 FEATURES, LABELS = binary(3000, levels=None)
@@ -64,7 +61,10 @@ def assert_recovered(result, undisturbed, failures=1):
     assert len(of_kind(events, AttemptFailed)) >= failures
     assert_same_model(model, expected, FEATURES)
     assert model.attributes().keys() == expected.attributes().keys()
-    assert (model.attr("best_iteration"), model.attr("dxgb_stages")) == (expected.attr("best_iteration"), expected.attr("dxgb_stages"))
+    assert (model.attr("best_iteration"), model.attr("dxgb_stages")) == (
+        expected.attr("best_iteration"),
+        expected.attr("dxgb_stages"),
+    )
     for metric, values in expected_history["validation_0"].items():
         assert history["validation_0"][metric] == pytest.approx(values, abs=1e-9)
     assert [event.round for event in of_kind(events, RoundFinished)] == list(range(len(values)))
@@ -111,7 +111,11 @@ def test_local_data_is_sent_again_and_progress_renews_the_budget(client, tmp_pat
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 def test_dart_recovers_too(client, tmp_path):
-    options = {"params": PARAMS | {"booster": "dart", "rate_drop": 0.2, "subsample": 1}, "num_boost_round": 14}
+    options = {
+        "params": PARAMS | {"booster": "dart", "rate_drop": 0.2, "subsample": 1},
+        "num_boost_round": 14,
+    }
+    options["data"] = chunked(*binary())  # few values, so that XGBoost's own bins do not depend on the ranks
     result = run(client, callbacks=[kill_at(tmp_path, [11], rank=1, pause=0.07)], **options)
     assert_recovered(result, run(client, **options)[:2])
     assert of_kind(result[2], AttemptStarted)[1].first_round > 0

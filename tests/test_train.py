@@ -13,12 +13,14 @@ import xgboost
 from distributed import Client
 
 import dxgb
-from dxgb.events import AttemptStarted, RankReported, Phase
+from dxgb.events import AttemptStarted, Phase, RankReported
 from tests.clusters import of_kind, persist_on, recorded_events, start_cluster, wait_until
 from tests.samples import BINARY, SAMPLED, assert_same_model, binary, chunked, frame, margins, oracle, signal
 
 
-@pytest.mark.parametrize("form", ["dask array", "numpy", "float64", "dask frame", "columns", "pandas", "dataset"])
+@pytest.mark.parametrize(
+    "form", ["dask array", "numpy", "float64", "dask frame", "columns", "pandas", "dataset"]
+)
 def test_every_form_of_input_gives_xgboosts_model(client, form):
     table = frame()
     features, labels = table.drop(columns="y"), table.y
@@ -51,7 +53,9 @@ def test_sparse_blocks_stay_sparse(client):
     params = BINARY | {"max_depth": 2}
     model = dxgb.train(client, params, *chunked(features, labels), num_boost_round=2, n_workers=2)
     assert_same_model(model, oracle(params, features, labels, 2), features)
-    np.testing.assert_allclose(dxgb.predict(client, model, chunked(features)[0]).compute(), model.inplace_predict(features))
+    np.testing.assert_allclose(
+        dxgb.predict(client, model, chunked(features)[0]).compute(), model.inplace_predict(features)
+    )
 
 
 def test_gaps_weights_and_a_missing_value_count_as_in_xgboost(client):
@@ -84,12 +88,16 @@ def test_one_model_on_any_cluster_cold_and_warm(tmp_path):
         X, y = chunked(features, labels, parts=5)
         whole = dxgb.train(client, SAMPLED, X, y, num_boost_round=20, n_workers=1)
         for count in (2, 4, 8):
-            assert_same_model(dxgb.train(client, SAMPLED, X, y, num_boost_round=20, n_workers=count), whole, features)
+            assert_same_model(
+                dxgb.train(client, SAMPLED, X, y, num_boost_round=20, n_workers=count), whole, features
+            )
             dxgb.train(client, SAMPLED, X, y, n_workers=count).save_model(tmp_path / "half.json")
             resumed = dxgb.train(client, SAMPLED, X, y, xgb_model=tmp_path / "half.json", n_workers=count)
             assert_same_model(resumed, whole, features)
         lumped = persist_on(client, next(iter(client.nthreads())), X, y)
-        assert_same_model(dxgb.train(client, SAMPLED, *lumped, num_boost_round=20, n_workers=8), whole, features)
+        assert_same_model(
+            dxgb.train(client, SAMPLED, *lumped, num_boost_round=20, n_workers=8), whole, features
+        )
         assert_same_model(dxgb.train(client, SAMPLED, X, y, num_boost_round=20), whole, features)
         reseeded = dxgb.train(client, SAMPLED | {"seed": 4}, X, y, num_boost_round=20)
         assert np.abs(margins(reseeded, features) - margins(whole, features)).max() > 0.1
@@ -99,9 +107,27 @@ def test_one_model_on_any_cluster_cold_and_warm(tmp_path):
             today, truth = binary(1500, seed=day, levels=None)
             for count, old in weeks.items():
                 data = chunked(today + day / 5, truth)
-                weeks[count] = dxgb.train(client, SAMPLED, *data, num_boost_round=3, xgb_model=old, n_workers=count)
+                weeks[count] = dxgb.train(
+                    client, SAMPLED, *data, num_boost_round=3, xgb_model=old, n_workers=count
+                )
         assert_same_model(weeks[1], weeks[8], features)
         assert json.loads(weeks[8].attr("dxgb_stages")) == [{"rounds": 3, "rows": 1500}] * 7
+
+
+def test_reordered_rows_give_the_same_model_and_metrics(client):
+    features, labels = binary(150_000, columns=16)
+    features[::7, 2] = np.nan
+    weights, offsets = np.random.default_rng(0).random((2, 150_000), np.float32)
+    params, history = SAMPLED | {"eval_metric": ["auc", "logloss"]}, {}
+    data = dxgb.Dataset(*chunked(features, labels, parts=3), weight=weights, base_margin=offsets)
+    options = {"num_boost_round": 2, "eval_set": [data], "evals_result": history}
+    in_order = dxgb.train(client, params, data, n_workers=4, **options | {"num_boost_round": 4})
+    expected = {metric: values[2:] for metric, values in history["validation_0"].items()}
+    half = dxgb.train(client, params, data, n_workers=2, **options)
+    assert_same_model(
+        dxgb.train(client, params, data, n_workers=1, xgb_model=half, **options), in_order, features
+    )
+    assert history["validation_0"] == {metric: pytest.approx(values) for metric, values in expected.items()}
 
 
 def test_row_sampling_draws_the_share_asked_for_and_other_rows_each_round(client):
@@ -143,7 +169,9 @@ def test_a_lazy_graph_is_computed_once(client, tmp_path, form):
         return frame(200, number)
 
     if form == "array":
-        table = da.concatenate([da.from_delayed(dask.delayed(part)(n).to_numpy(), (200, 6), "f4") for n in range(6)])
+        table = da.concatenate(
+            [da.from_delayed(dask.delayed(part)(n).to_numpy(), (200, 6), "f4") for n in range(6)]
+        )
         data = table[:, :5], table[:, 5]
     else:
         table = dd.from_map(part, range(6), meta=frame(0))
@@ -188,7 +216,9 @@ def test_an_asynchronous_client_awaits_the_same_functions(cluster):
 
     models, predictions = asyncio.run(main())
     assert_same_model(*models, features)
-    np.testing.assert_allclose(predictions, oracle(BINARY, features, labels).inplace_predict(features), atol=1e-5)
+    np.testing.assert_allclose(
+        predictions, oracle(BINARY, features, labels).inplace_predict(features), atol=1e-5
+    )
 
 
 def test_a_script_without_a_main_guard_gets_an_embedded_cluster_and_no_noise(tmp_path):
@@ -200,7 +230,9 @@ def test_a_script_without_a_main_guard_gets_an_embedded_cluster_and_no_noise(tmp
         "for count in (None, 2):\n"
         "    print(dxgb.train(None, {}, X, X[:, 0], n_workers=count, verbose_eval=False).num_boosted_rounds())\n"
     )
-    result = subprocess.run([sys.executable, script], capture_output=True, text=True, cwd=tmp_path, check=True)
+    result = subprocess.run(
+        [sys.executable, script], capture_output=True, text=True, cwd=tmp_path, check=True
+    )
     assert (result.stdout, result.stderr) == ("started\n10\n10\n", "")
 
 

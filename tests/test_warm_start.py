@@ -28,23 +28,32 @@ def test_drifted_rows_start_from_the_old_models_true_predictions(client):
     with pytest.raises(Starts) as seen:
         dxgb.train(client, {"max_bin": 8}, X, y, xgb_model=old, obj=reveal, n_workers=1)
     starts, their_labels = seen.value.args
-    np.testing.assert_array_equal(starts[np.argsort(their_labels)], margins(old, features)[np.argsort(labels)])
+    np.testing.assert_array_equal(
+        starts[np.argsort(their_labels)], margins(old, features)[np.argsort(labels)]
+    )
 
     sets = {"train": (X, y), "held-out set": held_out}
     model = dxgb.train(client, {"max_bin": 8}, X, y, None, history, xgb_model=old, eval_set=sets, n_workers=4)
     for name, (rows, truth) in {"train": (features, labels), "held-out set": held_out}.items():
-        assert history[name]["rmse"][-1] == pytest.approx(np.sqrt(np.mean((margins(model, rows) - truth) ** 2)), 1e-6)
+        assert history[name]["rmse"][-1] == pytest.approx(
+            np.sqrt(np.mean((margins(model, rows) - truth) ** 2)), 1e-6
+        )
 
 
 def test_the_old_model_counts_once_and_is_left_alone(client):
     old = oracle(BINARY, *binary())
     old.set_attr(owner="risk team", best_iteration="3")
     before = old.save_raw()
-    model = dxgb.train(client, BINARY | {"base_score": 0.9}, *chunked(*binary(seed=1)), xgb_model=old, n_workers=4)
+    model = dxgb.train(
+        client, BINARY | {"base_score": 0.9}, *chunked(*binary(seed=1)), xgb_model=old, n_workers=4
+    )
     assert old.save_raw() == before
     assert Document.of(model).trees[:10] == Document.of(old).trees
     assert_same_model(model[:10], old, binary()[0], tolerance=0)
-    assert model.attributes() == {"owner": "risk team", "dxgb_stages": json.dumps([{"rounds": 10, "rows": 2000}])}
+    assert model.attributes() == {
+        "owner": "risk team",
+        "dxgb_stages": json.dumps([{"rounds": 10, "rows": 2000}]),
+    }
 
 
 @pytest.mark.parametrize("form", ["booster", "estimator", "bytes", "path", "url"])
@@ -53,7 +62,13 @@ def test_the_old_model_may_come_in_any_form_and_hands_down_its_objective(client,
     estimator = xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(features, labels)
     old = estimator.get_booster()
     old.save_model(path := tmp_path / "old.ubj")
-    given = {"booster": old, "estimator": estimator, "bytes": old.save_raw(), "path": path, "url": f"file://{path}"}
+    given = {
+        "booster": old,
+        "estimator": estimator,
+        "bytes": old.save_raw(),
+        "path": path,
+        "url": f"file://{path}",
+    }
     model = dxgb.train(client, {}, features, labels, xgb_model=given[form], num_boost_round=5, n_workers=2)
     assert_same_model(model, oracle({"objective": "binary:logistic"}, features, labels), features)
 
@@ -113,7 +128,9 @@ def test_the_old_model_reaches_each_worker_once_and_outside_the_graph(client):
     def count_arrivals(dask_worker):
         station = dask_worker.extensions["dxgb"]
         receive, station.arrivals = type(station).receive_model, []
-        station.receive_model = lambda *arguments: station.arrivals.append(len(arguments[2])) or receive(station, *arguments)
+        station.receive_model = lambda *arguments: (
+            station.arrivals.append(len(arguments[2])) or receive(station, *arguments)
+        )
 
     def arrivals(dask_worker):
         station = dask_worker.extensions["dxgb"]
@@ -129,4 +146,6 @@ def test_the_old_model_reaches_each_worker_once_and_outside_the_graph(client):
 def test_no_new_rounds_give_the_old_model_back(client):
     features, labels = signal()
     old = oracle({}, features, labels)
-    assert_same_model(dxgb.train(client, {}, features, labels, xgb_model=old, num_boost_round=0), old, features)
+    assert_same_model(
+        dxgb.train(client, {}, features, labels, xgb_model=old, num_boost_round=0), old, features
+    )

@@ -70,6 +70,7 @@ def agree(
         validation_rows={name: summary.rows for name, summary in validation.items()},
         early_stopping_rounds=request.early_stopping_rounds,
         maximize=request.maximize,
+        has_objective=custom,
         hooks=cloudpickle.dumps(request.hooks),
     )
     encoding = _digest([schema.to_json(), None if classes is None else classes.tolist()])

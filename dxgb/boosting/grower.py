@@ -102,7 +102,9 @@ class Grower:
         if (objective := self._objective) is not None:
 
             def masked(margins: Array, matrix: xgboost.DMatrix) -> tuple[Array, Array]:
-                gradient, hessian = (np.reshape(part, (len(drawn), -1)) for part in objective(margins, matrix))
+                gradient, hessian = (
+                    np.reshape(part, (len(drawn), -1)) for part in objective(margins, matrix)
+                )
                 return gradient * drawn[:, None], hessian * drawn[:, None]
 
             self.booster.update(self._matrix, self.grown, masked)

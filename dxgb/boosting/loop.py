@@ -105,9 +105,7 @@ class Loop:
         if self._ready.validation and not self._validation:
             outputs = self._grower.margins().size // self._ready.train.rows
             for name in self._ready.validation:
-                self._validation[name] = Validation(
-                    name, self._job, self._ready, self._peers, outputs
-                )
+                self._validation[name] = Validation(name, self._job, self._ready, self._peers, outputs)
         return {name: validation.score(self._grower) for name, validation in self._validation.items()}
 
     def _ask_callbacks(self, method: str, number: int) -> bool:

@@ -51,7 +51,8 @@ class Layout:
 
     storage: Storage
     edges: Values
-    disk_bytes: int  # that the largest rank needs for it
+    disk_bytes: int = 0  # that a rank needs for it
+    reorder: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def prepare(
             _check_gpu(job.recipe.params["device"])
         if train.matrix is None:
             _check_disk(layout)
+            if layout.reorder:
+                train.shard.put_similar_rows_together()
             train.matrix = build_matrix(
                 train.shard, layout.storage, layout.edges, job.recipe.max_bin, threads, check
             )

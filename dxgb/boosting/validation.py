@@ -22,9 +22,7 @@ _RESIDENT_BYTES = 128 * 2**20  # a larger part is read from the scratch disk eac
 class Validation:
     """One validation set on one rank. Metrics that are not sums are computed by the first rank."""
 
-    def __init__(
-        self, name: str, job: Job, ready: Prepared, peers: Peers, outputs: int
-    ) -> None:
+    def __init__(self, name: str, job: Job, ready: Prepared, peers: Peers, outputs: int) -> None:
         self._shard, self.margins = ready.validation[name]
         self._job, self._hooks, self._peers, self._outputs = job, ready.hooks, peers, outputs
         self._total, self._positions = job.validation_rows[name], self._shard.positions()

@@ -1,6 +1,5 @@
 """One rank's membership of a Rabit collective, which another thread can end at any moment."""
 
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +9,7 @@ from typing import Any
 import xgboost
 from xgboost import collective
 
-from dxgb.boosting import compat
 from dxgb.cluster import sockets
-from dxgb.errors import ClusterError
 
 _LEAVE_SECONDS = 2
 _SLOWEST_ROUND_SECONDS = 7 * 24 * 3600  # dxgb tells slow from dead, so XGBoost must not give up
@@ -41,7 +38,6 @@ class Membership:
             "dmlc_timeout": _SLOWEST_ROUND_SECONDS,
         }
         if invitation.worker_port:
-            _check_port(invitation.worker_port)
             arguments["dmlc_worker_port"] = invitation.worker_port
         try:
             with self._opening_sockets():
@@ -91,18 +87,3 @@ class Membership:
         finally:
             left.set()
             watchdog.join()
-
-
-def _check_port(port: int) -> None:
-    if not compat.HAS_WORKER_PORT:
-        raise ClusterError(
-            f"dxgb.worker-port is set, but XGBoost {xgboost.__version__} cannot choose a rank's port. "
-            "Upgrade XGBoost, or set it to 0."
-        )
-    try:
-        socket.create_server(("", port)).close()
-    except OSError as error:
-        raise ClusterError(
-            f"A rank cannot listen on port {port} (dxgb.worker-port): {error.strerror}. Free it, or give a "
-            'range such as "9100:9107" with a port for each worker of a host.'
-        ) from None

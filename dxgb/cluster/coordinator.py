@@ -222,7 +222,11 @@ async def _run(server: Any, function: Callable[..., Any]) -> Any:
     if reply["status"] != "OK":
         raise ClusterError(f"{server.addr} failed to run dxgb: {reply['exception_text']}")
     result = reply["result"]  # the scheduler's connections leave it packed
-    return deserialize(result.header, result.frames) if isinstance(result, Serialized) else getattr(result, "data", result)
+    return (
+        deserialize(result.header, result.frames)
+        if isinstance(result, Serialized)
+        else getattr(result, "data", result)
+    )
 
 
 async def _child_is_computing(dask_worker: Nanny) -> bool:

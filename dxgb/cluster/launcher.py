@@ -14,9 +14,12 @@ from dxgb.cluster.recovery import worth_regrouping
 from dxgb.cluster.session import Session
 from dxgb.cluster.sizing import Seat, WorkerInfo, Workload
 from dxgb.cluster.supply import Supply
+from dxgb.data.fields import LABEL, QID
 from dxgb.data.shard import Storage
 from dxgb.errors import AttemptError
 from dxgb.events import AttemptStarted, Notice, Phase, RankShare
+
+_REORDERED_ROWS = 50_000  # fewer fit the processor's cache in any order
 
 
 class Launcher:
@@ -80,7 +83,11 @@ class Launcher:
         orders = Orders(session.run, self._agreement.job, start, layout)
         holding = await gang.open(orders, [supply.slot for supply in self._supplies])
         encodings = dict.fromkeys(self._supplies, self._agreement.encoding)
-        encodings[self._train] += repr((layout.storage, self._recipe.max_bin, self._train.survey.points))
+        encodings[self._train] += repr(
+            (layout.storage, layout.reorder, self._recipe.max_bin, self._train.survey.points)
+        )
+        if self._recipe.native:  # XGBoost bins this matrix with its peers, so all must do that anew
+            encodings[self._train] += f"{session.run}-{number}"
         ranks = []
         for seat in self._seats:
             address = seat.worker.address
@@ -102,9 +109,9 @@ class Launcher:
         if self._recipe.one_rank_because and len(self._session.workers) > 1:
             self._notify(f"Training on one worker, because {self._recipe.one_rank_because}.")
         if self._recipe.native:
-            return Layout(Storage.RAW, edges, 0)
+            return Layout(Storage.RAW, edges)
         if sizing.fits(self._seats, self._work) or self._recipe.on_gpu:
-            return Layout(Storage.BINNED, edges, 0)
+            return Layout(Storage.BINNED, edges, reorder=self._may_reorder())
         need = self._work.memory_bytes(len(self._seats)) / 2**20
         limit = min(seat.worker.memory_limit for seat in self._seats if seat.worker.memory_limit) / 2**20
         self._notify(
@@ -112,6 +119,13 @@ class Launcher:
             f"beside its process, and a worker's limit is {limit:,.0f} MiB."
         )
         return Layout(Storage.PAGED, edges, self._work.matrix_bytes() // len(self._seats))
+
+    def _may_reorder(self) -> bool:
+        """A custom objective may count on the rows' order, as ranking and Cox regression do."""
+        contents = self._train.summary.contents
+        plain = contents.widths.get(LABEL) == 1 and QID not in contents.widths and not contents.sparse
+        keeps_order = self._agreement.job.has_objective or self._recipe.objective == "survival:cox"
+        return plain and not keeps_order and self._work.rows >= _REORDERED_ROWS * len(self._seats)
 
     def _should_regroup(self, seconds_to_prepare: float) -> bool:
         free = [worker for worker in self._session.workers.values() if not (worker.leased or worker.paused)]
@@ -121,6 +135,8 @@ class Launcher:
             return False
         work, now, better = replace(self._work, rounds=10**6), self._seats, self._choose(idle)
         speed_up = sizing.expected_seconds(now, work, {}) / sizing.expected_seconds(better, work, {})
+        if self._ranks is not None:  # the user has chosen
+            speed_up = len(better) / len(now)
         if not worth_regrouping(self._ledger.seconds_left(), speed_up, seconds_to_prepare):
             return False
         self._notify(f"More workers are free: going on with {len(better)} ranks in place of {len(now)}.")
@@ -141,7 +157,7 @@ def _workload(agreement: Agreement, train: Supply) -> Workload:
         dense=entries == job.rows * job.schema.width,
         columns=job.schema.width,
         bins=agreement.edges.nnz + sum(map(len, job.schema.categories.values())),
-        outputs=int(params.get("num_class", 0)) or train.summary.contents.widths.get("label", 1),
+        outputs=int(params.get("num_class", 0)) or train.summary.contents.widths.get(LABEL, 1),
         depth=min(int(params.get("max_depth", 6)) or 8, 16),
         rounds=job.rounds,
         nbytes=sum(extent.nbytes for extent in extents),

@@ -19,20 +19,16 @@ async def await_workers(session: Session, count: int, seconds: float) -> bool:
     """Returns whether `count` workers are there in time."""
     if len(session.workers) >= count:
         return True
-    # An adaptive cluster grows only for tasks, so show it some that no worker will ever take.
+    # An adaptive cluster grows, and stays, only for tasks, so show it some that no worker will ever take.
     name = f"dxgb-demand-{session.run}"
-    demand = session.client.map(int, range(_DEMAND * count), key=name, resources={name: 1})
+    session.demand += session.client.map(int, range(_DEMAND * count), key=name, resources={name: 1})
     began = time.monotonic()
-    try:
-        while len(await session.refresh()) < count and time.monotonic() - began < seconds:
-            if time.monotonic() - began > _LATE_SECONDS:
-                session.held_up(
-                    f"Waiting for workers: the run wants {count} and the cluster has {len(session.workers)}."
-                )
-            await asyncio.sleep(_POLL_SECONDS)
-    finally:
-        for future in demand:
-            future.release()
+    while len(await session.refresh()) < count and time.monotonic() - began < seconds:
+        if time.monotonic() - began > _LATE_SECONDS:
+            session.held_up(
+                f"Waiting for workers: the run wants {count} and the cluster has {len(session.workers)}."
+            )
+        await asyncio.sleep(_POLL_SECONDS)
     return len(session.workers) >= count
 
 

@@ -2,19 +2,25 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
+import xgboost
+
 from dxgb import config
+from dxgb.boosting import compat
 from dxgb.cluster.collective import Invitation
 from dxgb.cluster.session import Session
 from dxgb.errors import ClusterError, InputError
+
+_LINGER_SECONDS = 70
 
 
 async def invite(session: Session, addresses: Sequence[str]) -> dict[str, Invitation]:
     """The coordinator stops the tracker at the end of the attempt."""
     configured, failures = config.setting("tracker.host"), []
     hosts = [str(configured)] if configured else await session.ask("hosts")
+    ports = await _worker_ports(session, addresses)
     for host in hosts:
         port = await _open(session, host)
         probes = await session.tell(addresses, "probe", host, port, config.timeout("connect") / len(hosts))
@@ -22,7 +28,6 @@ async def invite(session: Session, addresses: Sequence[str]) -> dict[str, Invita
             failures.append(f"{cut_off[0][0]} cannot reach {host}, port {port} ({cut_off[0][1]})")
             continue
         await session.ask("start_tracker", session.run, len(addresses))
-        ports = _worker_ports(session, addresses)
         return {a: Invitation(probes[a][0], port, rank, ports[a]) for rank, a in enumerate(addresses)}
     raise ClusterError(
         f"The workers cannot reach the tracker on the scheduler's machine: {'; '.join(failures)}. Set "
@@ -42,20 +47,35 @@ async def _open(session: Session, host: str) -> int:
     return int(port)
 
 
-def _worker_ports(session: Session, addresses: Sequence[str]) -> dict[str, int]:
-    """The ranks of a host take the ports of the range in turn."""
+async def _worker_ports(session: Session, addresses: Sequence[str]) -> dict[str, int]:
+    """The ranks of a host take the free ports of the range in turn."""
     setting = str(config.setting("worker-port") or 0)
     first, _, last = setting.partition(":")
     if not (first.isdecimal() and (last or first).isdecimal()):
         raise InputError(f'dxgb.worker-port is "{setting}". Give a port, or a range such as "9100:9107".')
-    taken: Counter[str] = Counter()
-    ports = {}
+    if not int(first):
+        return dict.fromkeys(addresses, 0)
+    if not compat.HAS_WORKER_PORT:
+        raise ClusterError(
+            f"dxgb.worker-port is set, but XGBoost {xgboost.__version__} cannot choose a rank's port. "
+            "Upgrade XGBoost, or set it to 0."
+        )
+    hosts, ports = defaultdict(list), {}
     for address in addresses:
-        host = session.workers[address].host if address in session.workers else address
-        ports[address] = int(first) and int(first) + taken[host]
-        taken[host] += 1
-        if ports[address] > int(last or first):
-            raise ClusterError(
-                f'dxgb.worker-port is "{setting}", and {host} runs more ranks than that has ports. Widen the range.'
-            )
+        hosts[session.workers[address].host if address in session.workers else address].append(address)
+    deadline = time.monotonic() + _LINGER_SECONDS
+    for host, ranks in hosts.items():
+        while True:
+            replies = await session.tell(ranks[:1], "ports", range(int(first), int(last or first) + 1))
+            free, lingering = replies[ranks[0]]
+            if len(free) >= len(ranks):
+                break
+            if len(free) + lingering < len(ranks) or time.monotonic() > deadline:
+                raise ClusterError(
+                    f'{host} runs {len(ranks)} ranks and has {len(free)} free ports in "{setting}" '
+                    "(dxgb.worker-port). Free those ports, or widen the range."
+                )
+            session.held_up(f"Waiting up to a minute for {host} to release the ports of an earlier run.")
+            await asyncio.sleep(1)
+        ports |= dict(zip(ranks, free, strict=False))
     return ports

@@ -8,7 +8,7 @@ from collections.abc import Collection, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from distributed import Client
+from distributed import Client, Future
 
 from dxgb import config
 from dxgb.cluster import calls, coordinator, scratch
@@ -31,6 +31,7 @@ class Session:
         self.run = uuid.uuid4().hex
         self.workers: dict[str, WorkerInfo] = {}
         self.temporary: list[str] = []  # the tokens of data sets that the workers drop with the run
+        self.demand: list[Future[Any]] = []  # tasks that keep an adaptive cluster up for the run
         self._patience, self._deserted = config.timeout("silence"), config.timeout("workers")
         self._greeted: set[str] = set()
         self._reason = ""
@@ -49,6 +50,8 @@ class Session:
                 task.cancel()
             await asyncio.gather(working, beating, return_exceptions=True)
             work.close()
+            for future in self.demand:
+                future.release()
             await self.try_to(self.ask("forget", [self.run, *self.temporary]))
 
     async def ask(self, method: str, *arguments: Any) -> Any:

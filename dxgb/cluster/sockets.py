@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 4}
 
 
@@ -15,11 +17,11 @@ def native_sockets() -> Iterator[tuple[int, socket.socket]]:
 
     Python marks its own as not inheritable, and XGBoost does not.
     """
-    for entry in Path("/dev/fd").iterdir():
+    for descriptor in _descriptors():
         with suppress(OSError):
-            if not (os.get_inheritable(int(entry.name)) and stat.S_ISSOCK(os.fstat(int(entry.name)).st_mode)):
+            if not (os.get_inheritable(descriptor) and stat.S_ISSOCK(os.fstat(descriptor).st_mode)):
                 continue
-            duplicate = os.dup(int(entry.name))
+            duplicate = os.dup(descriptor)
             try:
                 # With no default time-out in force, this leaves the socket's blocking mode alone.
                 view = socket.SocketType(fileno=duplicate)
@@ -55,10 +57,48 @@ def detect_cut_links(wanted: set[int]) -> None:
                         view.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
-def on_port(port: int, *, listening: bool) -> set[int]:
-    return {
+def swap_listener(created: set[int], listener: socket.socket) -> None:
+    """Put `listener` in the place of the one among `created` that has its host.
+
+    XGBoost cannot bind a port that closed connections linger on, as they do for a minute after a run.
+    """
+    host = listener.getsockname()[0]
+    (wanted,) = (
         inode
         for inode, view in native_sockets()
-        if view.getsockname()[1] == port
-        and view.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN) == listening
-    }
+        if inode in created and view.getsockname()[0] == host and _listens(view)
+    )
+    for descriptor in _descriptors():
+        with suppress(OSError):
+            if os.fstat(descriptor).st_ino == wanted and os.get_inheritable(descriptor):
+                listener.setblocking(os.get_blocking(descriptor))
+                os.dup2(listener.fileno(), descriptor)
+
+
+def survey_ports(ports: range) -> tuple[list[int], int]:
+    """Those that XGBoost can bind now, and how many more it can when closed connections stop lingering."""
+    free = []
+    for port in ports:
+        with suppress(OSError), socket.socket() as trial:
+            trial.bind(("", port))
+            free.append(port)
+    states = [
+        (each.laddr.port, each.status) for each in psutil.net_connections("tcp") if each.laddr.port in ports
+    ]
+    held = {port for port, state in states if state != psutil.CONN_TIME_WAIT}
+    return free, len({port for port, _ in states} - held - set(free))
+
+
+def on_port(port: int) -> tuple[set[int], set[int]]:
+    """The listeners, and the connections that they have accepted."""
+    found = {inode: _listens(view) for inode, view in native_sockets() if view.getsockname()[1] == port}
+    listeners = {inode for inode, listens in found.items() if listens}
+    return listeners, found.keys() - listeners
+
+
+def _listens(view: socket.socket) -> bool:
+    return bool(view.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+
+
+def _descriptors() -> list[int]:
+    return [int(entry.name) for entry in Path("/dev/fd").iterdir()]

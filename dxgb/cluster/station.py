@@ -15,7 +15,7 @@ from distributed import Worker, get_worker, secede
 from distributed.core import Status
 
 from dxgb.boosting.preparation import Holding
-from dxgb.cluster import calls, scratch, tracker
+from dxgb.cluster import calls, scratch, sockets, tracker
 from dxgb.cluster.collective import Invitation
 from dxgb.cluster.placement import Piece
 from dxgb.cluster.rank import Holdings, Orders, Rank, Report, Stage
@@ -85,6 +85,9 @@ class Station:
 
     async def probe(self, host: str, port: int, seconds: float) -> tuple[str | None, str]:
         return await asyncio.to_thread(tracker.probe, host, port, seconds)
+
+    async def ports(self, wanted: range) -> tuple[list[int], int]:
+        return await asyncio.to_thread(sockets.survey_ports, wanted)
 
     def receive_model(self, client: str, run: str, model: bytes) -> None:
         self._owners[run], self._models[run] = client, model

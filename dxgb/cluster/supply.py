@@ -11,7 +11,7 @@ from typing import Any
 
 from dask.base import is_dask_collection
 from dask.task_spec import List, TaskRef
-from distributed import Client, KilledWorker, futures_of, wait
+from distributed import Client, KilledWorker, wait
 
 from dxgb.cluster import placement
 from dxgb.cluster.placement import Partition, Piece, Placement
@@ -123,8 +123,9 @@ class Supply:
         return all(block.status == "finished" for block in found.blocks)
 
     def _check_sources(self) -> None:
-        collections = filter(is_dask_collection, (self.dataset.data, *self.dataset.beside.values()))
-        if any(future.status in ("cancelled", "lost") for future in futures_of(list(collections))):
+        """What dxgb sent itself, it can send again."""
+        given = (self.dataset.data, *self.dataset.beside.values())
+        if self.dataset.block_source is None and all(map(is_dask_collection, given)):
             raise RecoveryError("the data was scattered or cancelled, so Dask cannot compute it again")
 
 

@@ -1,5 +1,6 @@
 """The Rabit tracker, which introduces the ranks to each other. It runs in the scheduler's process."""
 
+import os
 import socket
 from contextlib import suppress
 
@@ -18,25 +19,21 @@ class Tracker:
         self._rabit: RabitTracker | None = None
         self._lingering: set[int] = set()
         self._address = _local_address(host) or _local_address(fallback) or fallback
-        family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
-        try:
-            self._placeholder = socket.create_server((self._address, port), family=family, backlog=4096)
-        except OSError as error:
-            raise ClusterError(
-                f"The tracker cannot listen at {self._address}, port {port}: {error.strerror}. "
-                "Free the port, or set dxgb.tracker.port to another, or to 0."
-            ) from None
+        self._placeholder = self._listen(port)
         self.port: int = self._placeholder.getsockname()[1]
 
     def start(self, ranks: int) -> None:
         self._placeholder.close()
-        self._rabit = RabitTracker(ranks, self._address, self.port, sortby="task")
+        with self._listen(self.port) as listener:
+            before = sockets.inodes()
+            self._rabit = RabitTracker(ranks, self._address, sortby="task")
+            sockets.swap_listener(sockets.inodes() - before, listener)
         with xgboost.config_context(verbosity=0):  # its thread would complain of every severed connection
             self._rabit.start()
 
     def drop_strangers(self) -> None:
         """Once the ranks have met, a connection that lasts from one call to the next is not theirs."""
-        connections = sockets.on_port(self.port, listening=False)
+        _, connections = sockets.on_port(self.port)
         sockets.sever(connections & self._lingering)
         self._lingering = connections
 
@@ -44,10 +41,20 @@ class Tracker:
         self._placeholder.close()
         rabit, self._rabit = self._rabit, None
         if rabit is not None:
-            sockets.sever(sockets.on_port(self.port, listening=True))
-            sockets.sever(sockets.on_port(self.port, listening=False))
+            sockets.sever(sockets.on_port(self.port)[0])
+            sockets.sever(sockets.on_port(self.port)[1])  # after the listener, so that none is missed
             with suppress(xgboost.core.XGBoostError), xgboost.config_context(verbosity=0):
                 rabit.free()
+
+    def _listen(self, port: int) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
+        try:
+            return socket.create_server((self._address, port), family=family, backlog=4096)
+        except OSError as error:
+            raise ClusterError(
+                f"The tracker cannot listen at {self._address}, port {port}: {os.strerror(error.errno or 0)}. "
+                "Free the port, or set dxgb.tracker.port to another, or to 0."
+            ) from None
 
 
 def probe(host: str, port: int, seconds: float) -> tuple[str | None, str]:

@@ -20,6 +20,7 @@ from dxgb.cluster import leasing
 from dxgb.cluster.launcher import Launcher
 from dxgb.cluster.recovery import RestartBudget
 from dxgb.cluster.session import Session
+from dxgb.cluster.sizing import WorkerInfo
 from dxgb.cluster.supply import Supply
 from dxgb.data import bins
 from dxgb.errors import AttemptError, ClusterError, RecoveryError
@@ -47,6 +48,7 @@ class Training:
         self._validation = {name: self._supplies[dataset] for name, dataset in request.validation.items()}
         self._ledger: Ledger | None = None
         self._failure: AttemptError | None = None
+        self._known: dict[str, WorkerInfo] = {}
 
     async def run(self) -> Outcome:
         try:
@@ -64,35 +66,42 @@ class Training:
         log.enter(Phase.LOADING)
         old, folder = await asyncio.to_thread(_open_files, request)
         await leasing.require_workers(session, request.n_workers or 1)
+        self._known = dict(session.workers)
         log.enter(Phase.CLEAN_UP)
         await session.clean_up()
         budget = RestartBudget(int(config.setting("restarts")))
         launcher, attempt = None, 0
         while True:
-            workers = dict(session.workers)
             try:
                 log.enter(Phase.LOADING if self._failure is None else Phase.RECOVERY)
                 await self._load()
                 if launcher is None or self._ledger is None:
                     self._ledger, launcher = await self._agree(old, folder)
+                    await self._await_replacements()
                 if self._ledger.finished or await launcher.attempt(attempt):
                     log.enter(Phase.FINISHING)
                     return self._ledger
             except AttemptError as failure:
                 self._failure = failure
                 log.emit(AttemptFailed(attempt, failure.workers, str(failure)))
+                if self._ledger is not None and self._ledger.finished:
+                    return self._ledger
                 log.enter(Phase.RECOVERY)
                 if not budget.allows_another(self._ledger.rounds if self._ledger else 0):
                     raise RecoveryError(
                         f"{budget.spent} attempts in a row failed (see dxgb.restarts)"
                     ) from None
-                await session.refresh()
-                if any(
-                    worker.has_nanny and address not in session.workers for address, worker in workers.items()
-                ):
-                    await leasing.await_workers(session, len(workers), config.timeout("replacement"))
-                await leasing.require_workers(session, 1)
+                await self._await_replacements()
             attempt += 1
+
+    async def _await_replacements(self) -> None:
+        """A nanny replaces its worker within seconds, which beats dealing the rows out anew."""
+        present = await self._session.refresh()
+        if any(worker.has_nanny and address not in present for address, worker in self._known.items()):
+            wanted = min(len(self._known), self._request.n_workers or len(self._known))
+            await leasing.await_workers(self._session, wanted, config.timeout("replacement"))
+        await leasing.require_workers(self._session, 1)
+        self._known = dict(self._session.workers)
 
     async def _load(self) -> None:
         loads = [asyncio.ensure_future(supply.load()) for supply in self._supplies.values()]

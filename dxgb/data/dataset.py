@@ -172,7 +172,9 @@ def as_table(data: Any) -> Any:
         return data.to_frame()
     if kind == "Table" and hasattr(data, "to_pandas"):
         return data.to_pandas()
-    if isinstance(data, str | Future) or not (hasattr(data, "shape") or hasattr(data, "__array__") or isinstance(data, list | tuple)):
+    if isinstance(data, str | Future) or not (
+        hasattr(data, "shape") or hasattr(data, "__array__") or isinstance(data, list | tuple)
+    ):
         raise InputError(
             f"The data is a {kind}. Pass a Dask DataFrame or Array, or pandas, NumPy or SciPy data; "
             "read files with dask.dataframe.read_parquet or read_csv."

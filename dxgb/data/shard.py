@@ -14,6 +14,7 @@ import xgboost
 from dxgb.data.bins import run_starts
 from dxgb.data.block import Block, fields_in, stack, stack_fields
 from dxgb.data.fields import LABEL, LOWER, QID, UPPER, WEIGHT
+from dxgb.data.ordering import RowOrder
 from dxgb.data.schema import Array, Recoder, Schema, Values
 from dxgb.data.spool import scratch_directory
 from dxgb.errors import InputError
@@ -47,14 +48,36 @@ class Shard:
         self.nbytes = sum(span.block.nbytes * (span.stop - span.start) // span.block.rows for span in spans)
         self.fields = stack_fields([fields_in(span.block, classes, span.start, span.stop) for span in spans])
         self._spans = spans
+        self._orders: list[Array] = []  # of each batch
+        self._order: Array | slice = slice(None)
         self._recoders = [Recoder(schema, span.block.schema) for span in spans]
+
+    def put_similar_rows_together(self) -> None:
+        """Within each batch. From here on the fields, positions and batches are in the new order."""
+        if self._orders:
+            return
+        rule, orders, starts = None, [], [0]
+        for values in self.batches():
+            rule = rule or RowOrder(values, self.fields[LABEL][: len(values)])
+            orders.append(rule(values))
+            starts.append(starts[-1] + len(values))
+        self._orders = orders
+        self._order = np.concatenate(
+            [order + np.int64(start) for order, start in zip(orders, starts, strict=False)]
+        )
+        self.fields = {name: array[self._order] for name, array in self.fields.items()}
 
     def positions(self) -> Array:
         """Each row's place in the whole data set."""
         ranges = [np.arange(span.position, span.position + span.stop - span.start) for span in self._spans]
-        return np.concatenate(ranges) if ranges else np.empty(0, np.int64)
+        return np.concatenate(ranges)[self._order] if ranges else np.empty(0, np.int64)
 
     def batches(self, nbytes: int = _BATCH_BYTES) -> Iterator[Values]:
+        """Only a shard in its first order can be read in batches of another size."""
+        for number, values in enumerate(self._read(nbytes)):
+            yield values.take(self._orders[number], axis=0) if self._orders else values
+
+    def _read(self, nbytes: int) -> Iterator[Values]:
         rows = max(1, nbytes * self.rows // max(1, self.nbytes))
         pending, pending_rows = [], 0
         for span, recode in zip(self._spans, self._recoders, strict=True):

@@ -64,7 +64,9 @@ async def _summarise(
 ) -> tuple[Survey, dict[str, list[Future[Any]]]]:
     level = [graph.add(summarise, block, points) for block in blocks]
     while len(level) > 1:
-        level = [graph.add(merge, List(*level[i : i + _FAN_IN]), points) for i in range(0, len(level), _FAN_IN)]
+        level = [
+            graph.add(merge, List(*level[i : i + _FAN_IN]), points) for i in range(0, len(level), _FAN_IN)
+        ]
     futures = graph.submit(client, [*level, *blocks, *(part for parts in also.values() for part in parts)])
     try:
         summary = await futures[0]
