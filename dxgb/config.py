@@ -7,11 +7,13 @@ import dask
 import yaml
 from dask.utils import parse_timedelta
 
-dask.config.update_defaults(yaml.safe_load(files("dxgb").joinpath("defaults.yaml").read_text()))
+_DEFAULTS = yaml.safe_load(files("dxgb").joinpath("defaults.yaml").read_text())
+dask.config.update_defaults(_DEFAULTS)
 
 
 def setting(name: str) -> Any:
-    return dask.config.get(f"dxgb.{name}")
+    # If this module is first imported inside `dask.config.set`, leaving that block removes the defaults.
+    return dask.config.get(f"dxgb.{name}", dask.config.get(name, config=_DEFAULTS["dxgb"]))
 
 
 def timeout(name: str) -> float:
