@@ -38,3 +38,7 @@ class AttemptError(ClusterError):
     def __init__(self, cause: str, workers: Iterable[str] = ()) -> None:
         super().__init__(cause)
         self.workers = tuple(workers)
+
+
+class ChangedDataError(AttemptError):
+    """A partition is not what it was. If only its order has changed, loading all again mends that."""

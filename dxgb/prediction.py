@@ -13,15 +13,15 @@ import pandas as pd
 import xgboost
 from dask.base import is_dask_collection
 from dask.delayed import Delayed
-from dask.sizeof import sizeof
 from distributed import Client
 
-from dxgb.boosting import attributes, compat, dictionary
+from dxgb.boosting import compat, dictionary
 from dxgb.boosting.document import from_bytes, to_bytes
-from dxgb.boosting.model_files import load_model
+from dxgb.boosting.model_files import load_model, missing_value
 from dxgb.cluster.connection import current_client
 from dxgb.data import tables
 from dxgb.data.dataset import Dataset, as_table
+from dxgb.data.fields import MARGIN
 from dxgb.data.loading import side_by_side
 from dxgb.data.schema import Array, Recoder, Schema, match_columns
 from dxgb.errors import InputError
@@ -56,10 +56,10 @@ def predict(
     """
     if isinstance(data, Dataset):
         missing = data.reading.missing if missing is None else missing
-        margins = {**data.beside, **data.reading.named}.get("base_margin")
-        data, base_margin = data.data, margins if base_margin is None else base_margin
+        margins = {**data.beside, **data.reading.named}.get(MARGIN)
+        data, base_margin = _named_features(data), margins if base_margin is None else base_margin
     table, booster = as_table(data), load_model(model)
-    if isinstance(base_margin, str | list) and hasattr(table, "columns"):
+    if hasattr(table, "columns") and _names_columns(base_margin):
         table, base_margin = table.drop(columns=base_margin), table[base_margin]
     options = {
         "output_margin": output_margin,
@@ -72,7 +72,7 @@ def predict(
     }
     schema = dictionary.schema_of(booster)
     predictor = Predictor(
-        to_bytes(booster), schema, attributes.missing(booster) if missing is None else missing
+        to_bytes(booster), schema, missing_value(model, booster) if missing is None else missing
     )
     table = _model_columns(table, schema)
     found = current_client(client)
@@ -84,7 +84,10 @@ def predict(
 
 
 class Predictor:
-    """A model as it travels. Each worker parses it once, for all its partitions."""
+    """A model as it travels. Each worker parses it once, for all its partitions.
+
+    Dask takes it for a small object, and so brings it to the partitions and not them to it.
+    """
 
     def __init__(self, raw: bytes, schema: Schema, missing: float | None) -> None:
         self.raw, self.schema, self.missing = raw, schema, missing
@@ -127,11 +130,6 @@ class Predictor:
                 validate_features=False,
             )
         )
-
-
-@sizeof.register(Predictor)
-def _size_of_predictor(predictor: Predictor) -> int:
-    return len(predictor.raw)
 
 
 @dataclass(frozen=True)
@@ -196,6 +194,19 @@ class _Lazy:
         )
 
 
+def _named_features(dataset: Dataset) -> Any:
+    reading = dataset.reading
+    if reading.feature_names is None or reading.columns is None:
+        return dataset.data
+    fields = [name for given in reading.named.values() for name in (given if isinstance(given, list) else [given])]
+    features = [column for column in reading.columns if column not in fields]
+    return dataset.data.rename(columns=dict(zip(features, reading.feature_names, strict=False)))
+
+
+def _names_columns(given: Any) -> bool:
+    return isinstance(given, str) or (isinstance(given, list) and all(isinstance(name, str) for name in given))
+
+
 def _model_columns(table: Any, schema: Schema) -> Any:
     if not hasattr(table, "columns"):
         match_columns(schema, Schema(table.shape[1]), "The data")
@@ -221,6 +232,8 @@ def _predict_partition(
     threads: int,
 ) -> Any:
     rows = table.shape[0]
+    if isinstance(table, pd.DataFrame) and isinstance(margin, pd.Series | pd.DataFrame) and not table.index.equals(margin.index):
+        raise InputError("The index of base_margin is not that of the data. Make it a column and pass its name.")
     result = predictor(table, margin, options, threads) if rows else np.empty(0, np.float32)
     result = result.reshape(rows, *shape)
     if not isinstance(table, pd.DataFrame) or len(shape) > 1:

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import dxgb
+from dxgb.events import DataSurveyed
+from tests.clusters import of_kind, recorded_events
 from tests.samples import BINARY, assert_same_model, chunked, frame, oracle, signal
 
 COLUMNS = list("abcde")
@@ -30,6 +32,14 @@ def test_arrays_chunked_differently_are_aligned(client, feature_chunks, label_ch
     if not known:
         X, y = X[da.ones(100, dtype=bool, chunks=(feature_chunks,))], y[y > -99]
     assert_learns(table, dxgb.train(client, {}, X, y, sample_weight=w, n_workers=3), weight=weights)
+
+
+def test_many_tiny_chunks_are_joined(client):
+    table = frame(1200)
+    with recorded_events() as events:
+        model = dxgb.train(client, {}, *chunked(table[COLUMNS].to_numpy(), table.y.to_numpy(), parts=300))
+    assert of_kind(events, DataSurveyed)[0].partitions == 1
+    assert_learns(table, model)
 
 
 @pytest.mark.parametrize("labels", ["series", "array", "local series", "local array"])

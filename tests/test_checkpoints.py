@@ -4,8 +4,10 @@ import signal
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import pytest
+import xgboost
 
 import dxgb
 from dxgb.events import AttemptStarted, Notice
@@ -66,7 +68,8 @@ def test_a_torn_file_falls_back_to_the_one_before(client, tmp_path, damage):
 
 
 def scaled(factor):
-    return lambda predictions, matrix: (factor * (predictions - matrix.get_label()), predictions * 0 + 1)
+    settings = SimpleNamespace(factor=factor)
+    return lambda predictions, matrix: (settings.factor * (predictions - matrix.get_label()), predictions * 0 + 1)
 
 
 @pytest.mark.parametrize(
@@ -107,3 +110,16 @@ def test_a_later_format_and_a_bad_folder_are_refused(client, tmp_path):
         call(client, tmp_path)
     with pytest.raises(dxgb.InputError, match="cannot be written"):
         call(client, path / "below a file")
+
+
+def test_what_a_callback_has_set_holds_after_a_resume(client, tmp_path):
+    class SlowDown(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            if epoch == 1:
+                model.set_param({"learning_rate": 0.01})
+
+    with pytest.raises(ZeroDivisionError):
+        call(client, tmp_path, callbacks=[SlowDown(), raise_at(4, ZeroDivisionError())])
+    model, first_round = call(client, tmp_path, callbacks=[SlowDown()])
+    assert first_round == 4
+    assert_same_model(model, call(client, None, callbacks=[SlowDown()])[0], FEATURES)

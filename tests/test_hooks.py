@@ -108,3 +108,17 @@ def test_one_ranks_wish_to_stop_stops_all(client):
 
     model = dxgb.train(client, BINARY, FEATURES, LABELS, callbacks=[StopOnLastRank()], n_workers=3)
     assert (model.num_boosted_rounds(), model.attr("seen")) == (5, "4")
+
+
+def test_hooks_see_the_users_base_margin_and_not_dxgbs(client):
+    def objective(predictions, matrix):
+        np.testing.assert_array_equal(matrix.get_base_margin(), matrix.get_label() / 4)
+        return logistic(predictions, matrix)
+
+    def offset(predictions, matrix):
+        return "offset", matrix.get_base_margin().sum()
+
+    data, history = dxgb.Dataset(FEATURES, LABELS, base_margin=LABELS / 4), {}
+    hooks = {"obj": objective, "custom_metric": offset, "eval_set": [data], "evals_result": history}
+    dxgb.train(client, BINARY, data, xgb_model=OLD, n_workers=2, **hooks)
+    assert history["validation_0"]["offset"] == [LABELS.sum() / 4] * 10

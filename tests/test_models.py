@@ -29,13 +29,13 @@ def case(objective, labels, metrics=(), fields=None, **params):
     return {"objective": objective, "max_depth": 3} | asked | params, labels, fields or {}
 
 
-BINARY_METRICS = ["auc", "aucpr", "logloss", "error", "error@0.7", "ams@0.15"]
+BINARY_METRICS = ["auc", "aucpr", "logloss", "error", "error@0.7", "ams@0.15", "map", "ndcg@50"]
 RANK_METRICS = ["ndcg", "ndcg@3-", "map@5", "pre@3", "auc"]
 CASES = {
     "regression": case("reg:squarederror", TARGET, ["rmse", "mae", "mphe", "mape"]),
     "weighted regression": case("reg:squarederror", TARGET, ["rmse", "mae"], {"weight": WEIGHTS}),
     "binary": case("binary:logistic", YES, BINARY_METRICS),
-    "weighted binary": case("binary:logistic", YES, BINARY_METRICS, {"weight": WEIGHTS}, scale_pos_weight=2),
+    "weighted binary": case("binary:logistic", YES, BINARY_METRICS[:-2], {"weight": WEIGHTS}, scale_pos_weight=2),
     "hinge": case("binary:hinge", YES),
     "multi-class": case("multi:softprob", CLASS, ["mlogloss", "merror", "auc", "aucpr"], num_class=3),
     "weighted softmax": case("multi:softmax", CLASS, ["merror", "auc"], {"weight": WEIGHTS}, num_class=3),

@@ -159,6 +159,20 @@ def test_lost_data_that_cannot_be_had_again(client, tmp_path, source):
     client.cancel(parts if source == "scattered" else [])
 
 
+def test_a_split_partition_that_comes_back_in_another_order_still_counts_each_row_once(client, tmp_path):
+    def unordered():
+        (tmp_path / "holder").write_text(str(os.getpid()))
+        return frame(600).sample(frac=1)
+
+    def kill_the_holder(_):
+        if once(tmp_path / "struck"):
+            os.kill(int((tmp_path / "holder").read_text()), signal.SIGKILL)
+
+    table, rows = dd.from_delayed([dask.delayed(unordered)()], meta=frame(0)), frame(600)
+    model = dxgb.train(client, {}, table, "y", callbacks=[AtRounds([3], kill_the_holder)], n_workers=2)
+    assert_same_model(model, oracle({}, rows.drop(columns="y"), rows.y), rows.drop(columns="y"))
+
+
 def test_retirement_then_a_new_worker_is_taken_in(undisturbed):
     with start_cluster(2) as cluster, Client(cluster) as client:
 

@@ -200,6 +200,7 @@ def test_a_dataset_keeps_its_matrices_and_margins_until_it_is_closed(client):
         assert_same_model(model, oracle(BINARY, features, labels), features)
         assert_same_model(stage(BINARY, None)[0], oracle(BINARY, features, labels, 5), features)
         assert_same_model(stage(BINARY, model, 3)[0], oracle(BINARY, features, labels, 15), features)
+        stage(BINARY | {"max_bin": 1024}, None)
         coarse, _ = stage(BINARY | {"max_bin": 4}, None)
         assert coarse.trees_to_dataframe().query("Feature == 'f0'").Split.nunique() <= 3
     wait_until(lambda: not any(client.run(matrices).values()))

@@ -95,6 +95,7 @@ def test_columns_in_another_order_are_matched_by_name(client):
         ({}, lambda t: t.assign(f=1.0), "old model lacks: 'f'"),
         ({}, lambda t: t.assign(a="text"), 'categories in column "a"'),
         ({}, lambda t: t.assign(y=t.y + 1), "whole numbers from 0 to 2"),
+        ({"monotone_constraints": (1, 0, 0, 0, 0)}, lambda t: t[list("ybacde")], "by position"),
         ({"num_class": 4}, lambda t: t, "num_class is 3, and this run's is 4"),
         ({"objective": "reg:squarederror"}, lambda t: t, "objective is multi:softprob"),
         ({"booster": "gblinear"}, lambda t: t, "booster is gbtree"),
@@ -149,3 +150,24 @@ def test_no_new_rounds_give_the_old_model_back(client):
     assert_same_model(
         dxgb.train(client, {}, features, labels, xgb_model=old, num_boost_round=0), old, features
     )
+
+
+def test_the_old_models_missing_value_and_seed_still_hold(client):
+    features, labels = signal()
+    features[::3, 2] = -999
+    params = {"subsample": 0.5, "seed": 5}
+    whole = dxgb.train(client, params, features, labels, {"missing": -999}, num_boost_round=20)
+    old = dxgb.train(client, params, features, labels, {"missing": -999})
+    model = dxgb.train(client, {}, features, labels, xgb_model=old)
+    np.testing.assert_array_equal(dxgb.predict(client, model, features), dxgb.predict(client, whole, features))
+    with pytest.raises(dxgb.InputError, match="missing=-999"):
+        dxgb.train(client, {}, dxgb.Dataset(features, labels), xgb_model=old)
+    estimator = xgboost.XGBRegressor(n_estimators=3, missing=-999, n_jobs=1).fit(features, labels)
+    np.testing.assert_array_equal(dxgb.predict(client, estimator, features), estimator.predict(features))
+
+
+def test_boolean_classes_go_on_from_a_model_without_names(client):
+    features, labels = binary()
+    old = oracle(BINARY, features, labels)
+    model = dxgb.train(client, BINARY, features, labels > 0, {"classes": "infer"}, xgb_model=old)
+    assert_same_model(model, oracle(BINARY, features, labels, 20), features)

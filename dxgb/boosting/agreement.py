@@ -11,6 +11,7 @@ import numpy as np
 
 from dxgb.boosting import attributes, labels, recipe
 from dxgb.boosting.document import Document
+from dxgb.boosting.fingerprint import fingerprint
 from dxgb.boosting.job import Job, flatten
 from dxgb.boosting.old_model import OldModel
 from dxgb.boosting.request import Request
@@ -56,6 +57,8 @@ def agree(
         labels.check_labels(summary, chosen, classes, custom, what)
     flatten(chosen.params, schema)  # refuses a constraint on a column that is not there
     sources = match_columns(schema, contents.schema, "The data")
+    if isinstance(sources, list):
+        _check_named_constraints(request.params)
     document, old_bytes = (None, None) if old is None else old.for_ranks(schema, chosen.native)
     job = Job(
         recipe=chosen,
@@ -89,10 +92,20 @@ def _attributes(old: OldModel | None, classes: Any, missing: float | None) -> di
     for stale in ("best_iteration", "best_score", attributes.MISSING):
         notes.pop(stale, None)
     if classes is not None:
-        notes[attributes.CLASSES] = json.dumps(classes.tolist(), default=str)
+        notes[attributes.CLASSES] = json.dumps(classes.tolist(), default=str, ensure_ascii=False)
     if missing is not None and not np.isnan(missing):
         notes[attributes.MISSING] = json.dumps(float(missing))
     return notes
+
+
+def _check_named_constraints(params: Mapping[str, Any]) -> None:
+    monotone, groups = params.get("monotone_constraints", {}), params.get("interaction_constraints", ())
+    by_name = not isinstance(groups, str) and all(isinstance(name, str) for group in groups for name in group)
+    if not (isinstance(monotone, Mapping) and by_name):
+        raise InputError(
+            "The data's columns are in another order than the old model's, so constraints by position are "
+            "ambiguous. Give them by the columns' names, or put the columns in the model's order."
+        )
 
 
 def _feature_weights(weights: Any, sources: Any) -> Any:
@@ -108,39 +121,10 @@ def _identity(request: Request, job: Job, inputs: list[Any]) -> str:
         return ""
     params = {name: value for name, value in request.params.items() if name not in _NO_PART_OF_IDENTITY}
     weights = None if job.feature_weights is None else job.feature_weights.tolist()
-    code = [_fingerprint(hook) for hook in (request.hooks.objective, request.hooks.metric)]
+    code = [fingerprint(hook) for hook in (request.hooks.objective, request.hooks.metric)]
     return _digest(
         [inputs, sorted(params.items()), job.rounds, job.early_stopping_rounds, job.maximize, weights, code]
     )
-
-
-def _fingerprint(thing: Callable[..., Any] | Any, depth: int = 4) -> Any:
-    """What a function does, as far as that reads the same in another process: its code and plain values."""
-    if thing is None or isinstance(thing, bool | int | float | str | bytes | np.generic):
-        return repr(thing)
-    if isinstance(thing, np.ndarray):
-        return hashlib.sha256(thing.tobytes()).hexdigest()
-    parts: list[Any] = []
-    if isinstance(thing, tuple | list | dict):
-        parts = list(thing.items() if isinstance(thing, dict) else thing)
-    elif code := getattr(thing, "__code__", None):
-        cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-        used = [thing.__globals__.get(name) for name in code.co_names]
-        parts = [
-            code.co_code,
-            code.co_consts,
-            code.co_names,
-            thing.__defaults__,
-            thing.__kwdefaults__,
-            cells,
-            used,
-        ]
-        parts.append(getattr(thing, "__self__", None))
-    elif callable(thing) and not isinstance(thing, type):  # a partial, or an object that can be called
-        parts = [getattr(thing, name, None) for name in ("func", "args", "keywords", "__dict__")]
-        parts.append(type(thing).__call__ if hasattr(type(thing).__call__, "__code__") else None)
-    name = getattr(thing, "__qualname__", type(thing).__qualname__)
-    return [name, [_fingerprint(part, depth - 1) for part in parts] if depth else None]
 
 
 def _digest(value: Any) -> str:

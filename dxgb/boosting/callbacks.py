@@ -25,18 +25,17 @@ class ModelView(xgboost.Booster):
     ) -> None:
         self.rounds = rounds
         self.notes = dict(notes)
+        self.settings: dict[str, str] = {}
         self._growing, self._assemble = growing, assemble
-        self._changes: list[tuple[Any, Any]] = []
         self._cached: tuple[Any, xgboost.Booster] | None = None
 
     def whole(self) -> xgboost.Booster:
-        state = (self.rounds, dict(self.notes), len(self._changes))
+        state = (self.rounds, dict(self.notes), dict(self.settings))
         if self._assemble is None:
             raise TypeError("This view of a model has no trees.")
         if self._cached is None or self._cached[0] != state:
             self._cached = state, self._assemble(self)
-            for change in self._changes:
-                self._cached[1].set_param(*change)
+            self._cached[1].set_param(self.settings)
         return self._cached[1]
 
     @property
@@ -47,9 +46,10 @@ class ModelView(xgboost.Booster):
         return self.rounds
 
     def set_param(self, params: Any, value: Any = None) -> None:
-        self._changes.append((params, value))
+        changes = {params: value} if isinstance(params, str) else dict(params)
+        self.settings |= {name: str(setting) for name, setting in changes.items() if setting is not None}
         if self._growing is not None:
-            self._growing.set_param(params, value)
+            self._growing.set_param(changes)
 
     def set_attr(self, **attributes: Any) -> None:
         for name, value in attributes.items():

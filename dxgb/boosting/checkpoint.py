@@ -61,6 +61,7 @@ class CheckpointFolder:
                 "first_round": segment.first_round,
                 "scores": segment.scores,
                 "attributes": segment.attributes,
+                "settings": segment.settings,
             }
             archive.writestr("rounds.json", json.dumps(record))
             archive.writestr("model.ubj", segment.model)
@@ -102,6 +103,6 @@ class CheckpointFolder:
                     f"{FORMAT_VERSION}. Upgrade dxgb, or pass another folder."
                 )
             return Segment(
-                record["first_round"], archive.read("model.ubj"), record["scores"], (), record["attributes"]
+                record["first_round"], archive.read("model.ubj"), record["scores"], (), record["attributes"], record["settings"]
             )
         return None

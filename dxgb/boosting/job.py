@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -35,6 +35,7 @@ class Segment:
     scores: Sequence[Scores]
     seconds: Sequence[float] = ()
     attributes: Mapping[str, str] = field(default_factory=dict)  # set by callbacks and early stopping
+    settings: Mapping[str, str] = field(default_factory=dict)  # parameters that callbacks have set
     final: bool = False  # no round follows
 
     @property
@@ -105,7 +106,7 @@ def merge_segments(segments: Sequence[Segment], native: bool) -> Segment | None:
     last = segments[-1]
     model = last.model if native else to_bytes(splice([], [from_bytes(s.model) for s in segments]).booster())
     scores = [scores for segment in segments for scores in segment.scores]
-    return Segment(segments[0].first_round, model, scores, attributes=last.attributes, final=last.final)
+    return replace(last, first_round=segments[0].first_round, model=model, scores=scores, seconds=())
 
 
 def add_scores(history: History, scores: Scores) -> None:

@@ -51,7 +51,7 @@ def agree_on_classes(
             raise InputError(
                 "The validation labels are names and the training labels are numbers. Make them alike."
             )
-        if unknown := [name for name in contents.classes.tolist() if name not in classes]:
+        if unknown := [name for name in contents.classes.tolist() if name not in set(classes.tolist())]:
             raise InputError(
                 f"The labels{contents.label_source} have the classes {listing(unknown)}, which are not among "
                 f"the model's ({listing(classes)}). Drop those rows, or train a new model with all the "

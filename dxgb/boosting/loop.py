@@ -61,7 +61,9 @@ class Loop:
     def run(self) -> Finish:
         for callback in self._hooks.callbacks:
             self._call(callback.before_training, self._view)
-        self._stopping.record(self._start.resumed.scores if self._start.resumed else (), self._view)
+        if resumed := self._start.resumed:
+            self._stopping.record(resumed.scores, self._view)
+            self._view.set_param(resumed.settings)
         self._view.rounds += self._start.first_round
         self._meter.count_waiting()
         try:
@@ -128,7 +130,7 @@ class Loop:
             model = self._peers.alone(self._grower.trees, since, done)
             rounds = self._scores[since:done], self._seconds[since:]
             self._send(
-                Segment(self._start.first_round + since, model, *rounds, dict(self._view.notes), final)
+                Segment(self._start.first_round + since, model, *rounds, dict(self._view.notes), dict(self._view.settings), final)
             )
         self._sent, now = done, time.perf_counter()
         self._next_segment = now + min(4, max(_SEGMENT_SECONDS, (now - began) / _SEGMENT_SHARE))

@@ -17,7 +17,7 @@ from dxgb.data.shard import set_fields
 _SUMMED = {
     *("rmse", "rmsle", "mae", "mape", "mphe", "logloss", "error", "merror", "mlogloss", "quantile"),
     *("poisson-nloglik", "gamma-nloglik", "gamma-deviance", "tweedie-nloglik"),
-    *("aft-nloglik", "interval-regression-accuracy", "ndcg", "map"),
+    *("aft-nloglik", "interval-regression-accuracy"),
 }
 _OF_TREES = {
     *("booster", "updater", "tree_method", "num_parallel_tree", "multi_strategy", "device", "base_score"),
@@ -26,8 +26,10 @@ _OF_TREES = {
 }
 
 
-def is_summed(metric: str) -> bool:
-    return metric.partition("@")[0].rstrip("-") in _SUMMED
+def is_summed(metric: str, has_queries: bool) -> bool:
+    """Without queries, a ranking metric takes all rows as one."""
+    name = metric.partition("@")[0].rstrip("-")
+    return name in _SUMMED or (has_queries and name in ("ndcg", "map"))
 
 
 def metric_names(params: Mapping[str, Any], outputs: int) -> list[str]:

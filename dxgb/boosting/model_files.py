@@ -1,11 +1,13 @@
 """Reading a model from whatever form the user has it in."""
 
+import math
 import os
 from typing import Any
 
 import fsspec
 import xgboost
 
+from dxgb.boosting import attributes
 from dxgb.boosting.compat import plain_message
 from dxgb.boosting.document import from_bytes
 from dxgb.errors import InputError
@@ -30,6 +32,12 @@ def load_model(source: Any) -> xgboost.Booster:
     except OSError as error:
         reason = error.strerror or type(error).__name__
         raise InputError(f"The model {path} cannot be read: {reason}. Check its path.") from None
+
+
+def missing_value(source: Any, booster: xgboost.Booster) -> float | None:
+    """What stands for a gap in the model's data, if not NaN. XGBoost's estimators keep it themselves."""
+    own = getattr(source, "missing", None)
+    return attributes.missing(booster) if own is None or math.isnan(own) else float(own)
 
 
 def _parse(raw: bytes, what: str) -> xgboost.Booster:

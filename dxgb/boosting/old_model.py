@@ -9,7 +9,7 @@ import xgboost
 
 from dxgb.boosting import attributes, compat, dictionary
 from dxgb.boosting.document import Document, from_bytes, to_bytes
-from dxgb.boosting.model_files import load_model
+from dxgb.boosting.model_files import load_model, missing_value
 from dxgb.data.fields import class_names
 from dxgb.data.schema import Schema, extend
 from dxgb.errors import InputError, listing
@@ -25,8 +25,7 @@ class OldModel:
         self.document = Document.of(booster)
         self.schema = dictionary.schema_of(booster, self.document)
         self.rounds = booster.num_boosted_rounds()
-        self.stages = attributes.stages(booster)
-        self.missing = attributes.missing(booster)
+        self.missing = missing_value(source, booster)
         names = attributes.classes(booster)
         self.classes: pd.Index | None = None if names is None else class_names(names)
         self.tuning = _tuning(booster)
@@ -104,6 +103,7 @@ def _default_tuning() -> dict[str, str]:
 
 
 def _tree_params(booster: xgboost.Booster) -> dict[str, str]:
-    settings = compat.configuration(booster)["gradient_booster"]
-    trees = settings.get("gbtree", settings)
-    return {**trees.get("tree_train_param", {}), **settings.get("dart_train_param", {})}
+    learner = compat.configuration(booster)
+    settings = learner["gradient_booster"]
+    trees = settings.get("gbtree", settings).get("tree_train_param", {})
+    return {**trees, **settings.get("dart_train_param", {}), "seed": learner["generic_param"]["seed"]}

@@ -3,7 +3,7 @@
 import numbers
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import xgboost
@@ -43,6 +43,17 @@ class Request:
             if not isinstance(callback, xgboost.callback.TrainingCallback):
                 raise InputError(
                     f"A callback is a {type(callback).__name__}. Derive it from xgboost.callback.TrainingCallback."
+                )
+
+    def inherit_missing(self, missing: float) -> None:
+        """The old model's value for a gap holds for data that names none."""
+        for dataset in (self.train, *self.validation.values()):
+            if dataset.reading.missing is None and dataset in self.temporary:
+                dataset.reading = replace(dataset.reading, missing=missing)
+            elif dataset.reading.missing is None:
+                raise InputError(
+                    f"The old model takes {missing:g} for a gap, and a Dataset does not say what it takes. "
+                    f"Give it missing={missing:g}, or missing=float('nan') if the data has changed."
                 )
 
 
@@ -93,11 +104,23 @@ def validation_sets(
         given = (data, labels, weights.get(name))
         if all(map(_same, given, trained_on)):
             sets[str(name)] = train
+        elif extra := _unused_columns(given, train):
+            sets[str(name)] = as_dataset(data.drop(columns=extra), *given[1:], train.options_for_validation(data))
         else:
             sets[str(name)] = as_dataset(
                 *given, {} if isinstance(data, Dataset) else train.options_for_validation(data)
             )
     return sets
+
+
+def _unused_columns(given: tuple[Any, ...], train: Dataset) -> list[Any]:
+    """Those of a validation frame that the training data lacks, such as a date."""
+    data, *fields = given
+    if train.reading.columns is None or train.reading.feature_names or not hasattr(data, "drop"):
+        return []
+    names = [name for field in fields for name in (field if isinstance(field, list) else [field])]
+    known = {*train.reading.columns, *(name for name in names if isinstance(name, str | int))}
+    return [column for column in getattr(data, "columns", ()) if column not in known]
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -12,7 +12,7 @@ from dxgb.boosting.margins import add_margins
 from dxgb.boosting.metrics import Scorer, is_summed, metric_names
 from dxgb.boosting.peers import Peers
 from dxgb.boosting.preparation import Prepared
-from dxgb.data.fields import GROUP, MARGIN
+from dxgb.data.fields import GROUP, QID
 from dxgb.data.schema import Array
 from dxgb.data.shard import Storage, build_matrix
 
@@ -29,9 +29,9 @@ class Validation:
         self._advance = self._choose_advance(ready)
         params = job.recipe.params | {"nthread": ready.threads}
         self._metrics = peers.alone(metric_names, params, outputs)
-        fields = {name: array for name, array in self._shard.fields.items() if name not in (MARGIN, GROUP)}
+        fields = {name: array for name, array in self._shard.fields.items() if name != GROUP}
         all_have_rows = not peers.any(not self._shard.rows)
-        summed = [metric for metric in self._metrics if all_have_rows and is_summed(metric)]
+        summed = [metric for metric in self._metrics if all_have_rows and is_summed(metric, QID in fields)]
         gathered = [metric for metric in self._metrics if metric not in summed]
         self._local = peers.alone(Scorer, params, summed, fields, outputs) if summed else None
         self._gathers = bool(gathered or ready.hooks.metric)

@@ -64,7 +64,7 @@ class Coordinator(SchedulerPlugin):
         leased = {a for name, other in self._live_runs() if name != run for a in other.leased}
         workers = [self._describe(state, now, leased) for state in self._scheduler.workers.values()]
         for worker in workers:
-            if worker.silence > patience and worker.address not in self._suspects:
+            if worker.silence > patience and worker.address not in self._suspects and self._needs(run, worker.address):
                 self._suspects.add(worker.address)
                 self._start(self._give_up(worker.address, patience))
         return workers
@@ -144,6 +144,12 @@ class Coordinator(SchedulerPlugin):
         return [
             (name, run) for name, run in self._runs.items() if time.monotonic() - run.heard < _LEASE_SECONDS
         ]
+
+    def _needs(self, run: str, address: str) -> bool:
+        """While a run loads, any worker may hold it up. After that, only those with its ranks or data."""
+        leased, state = self._runs[run].leased, self._scheduler.workers[address]
+        tasks = itertools.chain(state.processing, state.has_what)
+        return not leased or address in leased or any(task.prefix.name.startswith("dxgb") for task in tasks)
 
     def _describe(self, state: WorkerState, now: float, leased: set[str]) -> WorkerInfo:
         tasks = itertools.islice(state.processing - state.long_running, 8)

@@ -128,7 +128,7 @@ class Launcher:
         return plain and not keeps_order and self._work.rows >= _REORDERED_ROWS * len(self._seats)
 
     def _should_regroup(self, seconds_to_prepare: float) -> bool:
-        free = [worker for worker in self._session.workers.values() if not (worker.leased or worker.paused)]
+        free = [worker for worker in self._session.workers.values() if not (worker.leased or worker.paused or worker.silence > 5)]
         known = {worker.address for seat in self._seats for worker in (seat.worker, *seat.lenders)}
         idle = [worker for worker in free if worker.address in known or not worker.busy]
         if len(idle) <= len(known):

@@ -21,7 +21,6 @@ from dxgb.boosting.meter import Meter
 from dxgb.boosting.peers import Peers
 from dxgb.boosting.preparation import Holding, Layout, Start, prepare
 from dxgb.cluster.collective import Invitation, Membership
-from dxgb.errors import AttemptError
 from dxgb.events import RankStatus
 
 Holdings = tuple[Holding, Mapping[str, Holding]]  # training, and validation by name
@@ -110,10 +109,12 @@ class Rank:
             self._check()
             self._enter(Stage.PREPARING)
             verbosity = int(self._orders.job.recipe.params.get("verbosity", 1))
+            # XGBoost takes no more threads than OpenMP's setting, which a nanny makes 1.
+            xgboost.set_config(nthread=threads)
             with turn, compat.messages_to(self._messages.append), xgboost.config_context(verbosity=verbosity):
                 self._boost(hold(), threads)
         except BaseException as error:
-            if isinstance(error, _StoppedError | AttemptError) or compat.is_collective_error(error):
+            if isinstance(error, _StoppedError) or compat.is_collective_error(error):
                 self._outcome = {"broken": compat.plain_message(error) or "it was stopped"}
             else:
                 self._outcome = {"error": _pickled(error)}

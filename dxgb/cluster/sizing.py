@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-_CELL_SECONDS = 1.5e-9  # to add one value to the histograms of one tree
-_ROW_SECONDS = 2e-8  # for one row's gradient and its way down one tree
-_BIN_SECONDS = 4e-9  # to weigh one bin of one node as a split; every rank does all of these
-_BUILD_SECONDS = 6e-8  # to put one value in its bin
-_THREAD_YIELD = 0.8  # of a thread beyond the first
+_CELL_SECONDS = 3.5e-9  # to add one value to the histograms of one tree
+_ROW_SECONDS = 4e-8  # for one row's gradient and its way down one tree
+_BIN_SECONDS = 1e-8  # to weigh one bin of one node as a split; every rank does all of these
+_BUILD_SECONDS = 1e-7  # to put one value in its bin
+_THREAD_YIELD = 0.7  # of a thread beyond the first
 _MESSAGE_SECONDS = 1e-4  # for each step of an allreduce
-_BYTE_SECONDS = 1e-9
+_BYTE_SECONDS = 1.5e-9
 _START_SECONDS = 0.03  # to start a collective
 _IDLE_BYTES = 256 * 2**20  # of a worker that has imported XGBoost
 _USABLE_MEMORY = 0.75  # Dask pauses a worker at 0.8

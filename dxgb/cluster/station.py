@@ -19,10 +19,10 @@ from dxgb.cluster import calls, scratch, sockets, tracker
 from dxgb.cluster.collective import Invitation
 from dxgb.cluster.placement import Piece
 from dxgb.cluster.rank import Holdings, Orders, Rank, Report, Stage
-from dxgb.data.block import Block
+from dxgb.data.block import Block, Digests
 from dxgb.data.shard import Shard, Span
 from dxgb.data.spool import use_disk_of
-from dxgb.errors import AttemptError, RecoveryError
+from dxgb.errors import AttemptError, ChangedDataError
 from dxgb.version import VERSION
 
 Slot = tuple[str, str]  # a Dataset's token, and the role it has in the run
@@ -36,7 +36,7 @@ class Share:
     key: str
     pieces: Sequence[Piece]
     positions: Sequence[int]  # of each piece's first row in the whole data set
-    digests: Sequence[int]  # of each piece's partition
+    digests: Sequence[int]  # of each piece's partition: of its order too, if the piece is only a part
 
 
 def versions() -> dict[str, str]:
@@ -64,9 +64,9 @@ def run_rank(attempt: str, threads: int, train: Share, validation: Mapping[str, 
         station.run_rank(attempt, threads, train, validation, blocks)
 
 
-def cut(block: Block, start: int, stop: int) -> tuple[Block, int]:
-    """The rows that another worker needs, and the digest of the partition that they are from."""
-    return block.slice(start, stop), block.digest
+def cut(block: Block, start: int, stop: int) -> tuple[Block, Digests]:
+    """The rows that another worker needs, and the digests of the partition that they are from."""
+    return block.slice(start, stop), block.digests
 
 
 class Station:
@@ -162,11 +162,9 @@ class Station:
         return self._worker.status not in (Status.closing, Status.closed, Status.failed)
 
 
-def _span(given: Block | tuple[Block, int], piece: Piece, position: int, expected: int) -> Span:
-    block, digest = given if isinstance(given, tuple) else (given, given.digest)
-    if digest != expected:
-        raise RecoveryError(
-            f"partition {piece.partition} came out with other rows when it was computed again"
-        )
+def _span(given: Block | tuple[Block, Digests], piece: Piece, position: int, expected: int) -> Span:
+    block, digests = given if isinstance(given, tuple) else (given, given.digests)
+    if expected not in digests:
+        raise ChangedDataError(f"partition {piece.partition} changed when it was computed again")
     first = 0 if isinstance(given, tuple) else piece.start
     return Span(block, first, first + piece.rows, position)

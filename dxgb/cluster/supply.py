@@ -6,6 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from dxgb.cluster.station import Share, cut
 from dxgb.data.dataset import Dataset
 from dxgb.data.graphs import Graph
 from dxgb.data.summary import Summary
-from dxgb.data.survey import Survey, survey
+from dxgb.data.survey import Survey, references, survey, survey_blocks
 from dxgb.errors import AttemptError, RecoveryError
 
 
@@ -51,6 +52,9 @@ class Supply:
                 self.dataset.on_close(
                     self._client.id, partial(_forget, weakref.ref(self._client), self.dataset.token)
                 )
+            if self._points not in (0, self.survey.points):  # bins must not depend on earlier calls
+                finer = await survey_blocks(self._client, Graph(), references(self.survey.blocks), self._points)
+                self.dataset.kept["survey"] = replace(finer, regrouped=self.survey.regrouped)
         except KilledWorker as error:
             address = error.last_worker.address
             raise AttemptError(
@@ -62,6 +66,9 @@ class Supply:
         self._digest = self._digest or self.summary.digest
         if self._digest != self.summary.digest:
             raise RecoveryError("the data came out with other rows when it was computed again")
+
+    def unload(self) -> None:
+        self.dataset.kept.pop("survey", None)
 
     async def locate(self) -> Mapping[str, int]:
         """How many of the rows each worker holds."""
@@ -87,9 +94,11 @@ class Supply:
 
     def share(self, worker: str, encoding: str) -> Share:
         pieces, summary = self._placement[worker], self.summary
-        key = hashlib.sha256(repr((summary.digest, encoding, pieces)).encode()).hexdigest()
+        extents = [summary.extents[piece.partition] for piece in pieces]
+        digests = [e.digests.rows if e.rows == p.rows else e.digests.order for e, p in zip(extents, pieces, strict=True)]
+        key = hashlib.sha256(repr((summary.digest, encoding, pieces, digests)).encode()).hexdigest()
         positions = [summary.positions[piece.partition] + piece.start for piece in pieces]
-        return Share(self.slot, key, pieces, positions, [summary.extents[p.partition].digest for p in pieces])
+        return Share(self.slot, key, pieces, positions, digests)
 
     def blocks(self, worker: str, graph: Graph) -> Any:
         """Of a partition that lies elsewhere, only the rows that the worker needs travel."""
@@ -116,7 +125,7 @@ class Supply:
 
     async def _is_loaded(self) -> bool:
         found = self.dataset.kept.get("survey")
-        if found is None or found.blocks[0].client is not self._client or found.points < self._points:
+        if found is None or found.blocks[0].client is not self._client:
             return False
         if pending := [block for block in found.blocks if not block.done()]:
             await asyncio.gather(wait(pending), return_exceptions=True)

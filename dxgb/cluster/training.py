@@ -23,7 +23,7 @@ from dxgb.cluster.session import Session
 from dxgb.cluster.sizing import WorkerInfo
 from dxgb.cluster.supply import Supply
 from dxgb.data import bins
-from dxgb.errors import AttemptError, ClusterError, RecoveryError
+from dxgb.errors import AttemptError, ChangedDataError, ClusterError, RecoveryError
 from dxgb.events import AttemptFailed, DataSurveyed, EventLog, Phase
 
 
@@ -47,7 +47,7 @@ class Training:
         self._supplies = others | {request.train: self._train}
         self._validation = {name: self._supplies[dataset] for name, dataset in request.validation.items()}
         self._ledger: Ledger | None = None
-        self._failure: AttemptError | None = None
+        self._failures: list[AttemptError] = []
         self._known: dict[str, WorkerInfo] = {}
 
     async def run(self) -> Outcome:
@@ -73,7 +73,7 @@ class Training:
         launcher, attempt = None, 0
         while True:
             try:
-                log.enter(Phase.LOADING if self._failure is None else Phase.RECOVERY)
+                log.enter(Phase.RECOVERY if self._failures else Phase.LOADING)
                 await self._load()
                 if launcher is None or self._ledger is None:
                     self._ledger, launcher = await self._agree(old, folder)
@@ -82,7 +82,10 @@ class Training:
                     log.enter(Phase.FINISHING)
                     return self._ledger
             except AttemptError as failure:
-                self._failure = failure
+                self._failures.append(failure)
+                if isinstance(failure, ChangedDataError):
+                    for supply in self._supplies.values():
+                        supply.unload()
                 log.emit(AttemptFailed(attempt, failure.workers, str(failure)))
                 if self._ledger is not None and self._ledger.finished:
                     return self._ledger
@@ -149,10 +152,14 @@ class Training:
         """Save what is finished. If workers were lost on the way, say so, and hand over the model so far."""
         if self._ledger is not None:
             await self._ledger.flush(succeeded=False)
-        if not isinstance(error, RecoveryError) and not (isinstance(error, ClusterError) and self._failure):
+        if not isinstance(error, RecoveryError) and not (isinstance(error, ClusterError) and self._failures):
             raise error
         rounds = self._ledger.rounds if self._ledger else 0
-        last = f" The last failure: {self._failure}." if self._failure else ""
+        losses = [failure for failure in self._failures if failure.workers]
+        causes = dict.fromkeys(map(str, [*losses[-1:], *self._failures[-1:]]))
+        last = f" Before that, {', and '.join(causes)}." if causes else ""
+        if self._request.hooks.callbacks and not losses:
+            last += " A callback that makes a DMatrix or loads a model must do so on every rank."
         failure = RecoveryError(
             f"Training stopped after {rounds} of {self._request.rounds} rounds: {str(error).rstrip('.')}.{last} "
             "See the workers' logs; this error's `model` holds the rounds so far."
@@ -165,4 +172,6 @@ def _open_files(request: Request) -> tuple[OldModel | None, CheckpointFolder | N
     """What can be refused without the data is refused before it is read."""
     old = None if request.old_model is None else OldModel(request.old_model)
     recipe.inherit(request.params, old)
+    if old is not None and old.missing is not None:
+        request.inherit_missing(old.missing)
     return old, None if request.checkpoint is None else CheckpointFolder(request.checkpoint)

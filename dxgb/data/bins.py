@@ -5,13 +5,15 @@ The result depends on the partitions and their order alone, never on where they 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
 
 from dxgb.data.schema import Array, Schema, Values
 
-_SORTED_CELLS = 2**21
+_SORTED_CELLS = 2**20
+_MERGED_POINTS = 2**14
 _SIGN = np.uint32(2**31)
 
 
@@ -50,7 +52,12 @@ def sketch(values: Values, weights: Array | None, points: int) -> Sketch:
 def merge(sketches: Sequence[Sketch], points: int) -> Sketch:
     if len(sketches) == 1:
         return sketches[0]
-    return prune(_ordered(_concatenate(sketches), in_runs=True), points)
+    # A few columns at a time, so that the work stays in the processor's cache.
+    longest = max(sketches, key=lambda sketch: len(sketch.columns))
+    bounds = np.unique(longest.columns[:: max(1, _MERGED_POINTS // len(sketches))])[1:]
+    split = [_split(sketch, bounds) for sketch in sketches]
+    groups = (_concatenate(parts) for parts in zip(*split, strict=True))
+    return _concatenate([prune(_ordered(group, in_runs=True), points) for group in groups])
 
 
 def prune(sketch: Sketch, points: int) -> Sketch:
@@ -98,31 +105,36 @@ def edge_table(sketch: Sketch, max_bin: int, schema: Schema, sources: Sequence[i
 
 def _sketch_dense(values: Array, weights: Array | None, first_column: int, points: int) -> Sketch:
     columns = np.array(values.T, order="C")
-    ordered_weights = None
     if weights is None:
         columns.sort(axis=1)
     else:
         order = np.argsort(columns, axis=1)
-        columns, ordered_weights = np.take_along_axis(columns, order, axis=1), weights[order]
+        columns, weights = np.take_along_axis(columns, order, axis=1), weights[order]
     filled = ~np.isnan(columns)
-    is_new = filled.copy()
-    is_new[:, 1:] &= columns[:, 1:] != columns[:, :-1]
-    counts = np.array([np.count_nonzero(row) for row in filled])
-    # Where most values differ, every n-th will do, and the others need never be looked at.
-    distinct = np.array([np.count_nonzero(row) for row in is_new])
-    smooth = (distinct > np.maximum(points, counts // 2)) & (weights is None)
-    is_new[smooth] = False
-    for index in np.flatnonzero(smooth):
-        picks = np.linspace(0, counts[index] - 1, points).astype(np.intp)
-        is_new[index, np.searchsorted(columns[index, : counts[index]], columns[index, picks])] = True
-    places = np.flatnonzero(is_new)
-    owners, rows = np.divmod(places, columns.shape[1])
-    if ordered_weights is None:
-        ends = np.minimum(np.append(places[1:], columns.size), places - rows + counts[owners])
-        mass = (ends - places).astype(np.float64)
+    kept = filled.copy()
+    kept[:, 1:] &= columns[:, 1:] != columns[:, :-1]
+    counts = _count(filled)
+    if weights is None and len(values) > points:
+        # Where most values differ, every n-th will do.
+        smooth = np.flatnonzero(_count(kept) > np.maximum(points, counts // 2))
+        kept[smooth] = False
+        kept[smooth[:, None], np.arange(points) * (counts[smooth, None] - 1) // (points - 1)] = True
+    places = np.flatnonzero(kept)
+    owners = np.repeat(np.arange(len(columns), dtype=np.int32), _count(kept))
+    found = columns.ravel()[places]
+    if not (differs := (found[1:] != found[:-1]) | (owners[1:] != owners[:-1])).all():
+        places, owners, found = (array[np.append(True, differs)] for array in (places, owners, found))
+    if weights is None:
+        ends = (np.arange(len(columns)) * len(values) + counts)[owners]
+        mass = np.subtract(np.minimum(np.append(places[1:], columns.size), ends), places, dtype=np.float64)
     else:
-        mass = _sum_runs((ordered_weights * filled).ravel().astype(np.float64), places)
-    return prune(Sketch((owners + first_column).astype(np.int32), columns.ravel()[places], mass), points)
+        mass = _sum_runs((weights * filled).ravel().astype(np.float64), places)
+    return prune(Sketch(owners + np.int32(first_column), found, mass), points)
+
+
+def _count(flags: Array) -> Array:
+    """The true ones in each row. For long rows, NumPy's count along an axis is many times slower."""
+    return np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1, dtype=np.int64)
 
 
 def _ordered(sketch: Sketch, *, in_runs: bool) -> Sketch:
@@ -133,6 +145,11 @@ def _ordered(sketch: Sketch, *, in_runs: bool) -> Sketch:
     starts = run_starts(keys[order])
     firsts = order[starts]
     return Sketch(sketch.columns[firsts], sketch.values[firsts], _sum_runs(sketch.weights[order], starts))
+
+
+def _split(sketch: Sketch, columns: Array) -> list[Sketch]:
+    bounds = [0, *np.searchsorted(sketch.columns, columns).tolist(), len(sketch.columns)]
+    return [Sketch(sketch.columns[a:b], sketch.values[a:b], sketch.weights[a:b]) for a, b in pairwise(bounds)]
 
 
 def _concatenate(sketches: Sequence[Sketch]) -> Sketch:

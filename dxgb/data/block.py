@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,13 @@ from dxgb.data.schema import Array, Recoder, Schema, Values
 from dxgb.data.spool import Spool
 
 _HASHED_CELLS = 2**17
+
+
+class Digests(NamedTuple):
+    """They tell other data from a block's. A shuffle done again may change only the second."""
+
+    rows: int
+    order: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,14 +70,14 @@ class Block:
         return self.holding(self.values()[rows], fields, texts={})
 
     @cached_property
-    def digest(self) -> int:
-        """Tells other data from this. Row order has no part in it: a shuffle done again changes that."""
+    def digests(self) -> Digests:
         rows = _hash_rows(self.values(), seed=0)
         for name, array in self.read_fields().items():
             words = np.ascontiguousarray(array).view(np.float32).reshape(self.rows, -1 if self.rows else 1)
             rows += _hash_rows(words, seed=zlib.crc32(name.encode()))
         names = [self.schema.to_json(), None if self.classes is None else self.classes.tolist()]
-        return int(scramble(rows).sum()) ^ zlib.crc32(repr(names).encode())
+        rows = scramble(rows ^ np.uint64(zlib.crc32(repr(names).encode())))
+        return Digests(int(rows.sum()), int(rows @ np.arange(1, 2 * self.rows, 2, np.uint64)))
 
 
 @sizeof.register(Block)
@@ -99,13 +106,10 @@ def stack_fields(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
 def fields_in(block: Block, classes: pd.Index | None, start: int = 0, stop: int | None = None) -> Any:
     """A block's fields, with its labels as positions in `classes`."""
     fields = block.read_fields(start, stop)
-    if classes is not None:
-        labels = fields[LABEL]
-        if block.classes is None:
-            positions = classes.get_indexer(labels.astype(classes.dtype))
-        else:
-            positions = classes.get_indexer(block.classes)[labels.astype(np.intp)]
-        fields[LABEL] = positions.astype(np.float32)
+    if classes is not None and block.classes is not None:  # plain numbers are positions already
+        places = {name: place for place, name in enumerate(classes.tolist())}  # here True is 1, unlike in pandas
+        positions = np.array([places[name] for name in block.classes.tolist()], np.float32)
+        fields[LABEL] = positions[fields[LABEL].astype(np.intp)]
     return fields
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import dask.array as da
 import dask.dataframe as dd
+import numpy as np
+from dask.array.utils import meta_from_array
 from dask.base import collections_to_expr
 from dask.core import flatten
 from dask.optimization import cull
@@ -17,6 +19,8 @@ from dxgb.data.loading import side_by_side
 from dxgb.errors import InputError
 
 Key = Any
+_MANY_CHUNKS = 256
+_TINY_CELLS = 2**17
 
 
 @dataclass
@@ -78,8 +82,25 @@ def _zip_to_dict(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
     return dict(zip(keys, values, strict=True))
 
 
+def in_step(features: Any, fields: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Join an array's tiny chunks, which cost more as tasks than as data, and cut its fields as it is cut."""
+    if not isinstance(features, da.Array) or np.isnan(features.shape).any():
+        return features, dict(fields)
+    if features.numblocks[0] > _MANY_CHUNKS and isinstance(meta_from_array(features), np.ndarray):
+        sizes = [0]
+        for rows in features.chunks[0]:
+            sizes += [sizes.pop() + rows] if (sizes[-1] + rows) * features.shape[1] <= _TINY_CELLS else [rows]
+        features = features.rechunk({0: tuple(filter(None, sizes)) or (0,)}, method="tasks")
+    recut = {
+        name: column.rechunk({0: features.chunks[0]}, method="tasks")
+        for name, column in fields.items()
+        if isinstance(column, da.Array) and column.shape[0] == features.shape[0] and 0 not in features.chunks[0]
+    }
+    return features, {**fields, **recut}
+
+
 def is_persisted(collection: Any) -> bool:
-    return isinstance(collection, da.Array) and {future.key for future in futures_of(collection)} >= set(
+    return isinstance(collection, da.Array) and collection.numblocks[1] == 1 and {future.key for future in futures_of(collection)} >= set(
         flatten(collection.__dask_keys__())
     )
 

@@ -25,6 +25,7 @@ class Reading:
 
     columns: tuple[Hashable, ...] | None = None  # that each partition of a frame must have
     named: Mapping[str, Any] = field(default_factory=dict)  # the fields that are columns of the data
+    beside: tuple[str, ...] = ()  # the fields that are collections of their own
     missing: float | None = None
     feature_names: Sequence[str] | None = None
     feature_types: Sequence[str] | None = None
@@ -32,14 +33,10 @@ class Reading:
     held: bool = False  # the partitions stay in memory anyway, so a view of one costs nothing
 
 
-def load(partition: int, reading: Reading, tiles: Sequence[Any], beside: Mapping[str, Any]) -> Block:
-    """`tiles` are the partition's chunks from left to right.
-
-    `beside` has the partition of the same number of each field that is a collection of its own,
-    or None where that is known not to match.
-    """
+def load(partition: int, reading: Reading, given: Any, *parts: Any) -> Block:
+    """`parts` has the partition of the same number of each field of `reading.beside`, or None if it has none."""
     use_disk_of(get_worker())
-    table, columns = side_by_side(tiles), {}
+    table, columns, beside = given, {}, dict(zip(reading.beside, parts, strict=True))
     if isinstance(table, pd.DataFrame):
         table, columns = _split_frame(table, partition, reading)
     values, schema = tables.encode(table, reading.missing)
@@ -56,7 +53,7 @@ def load(partition: int, reading: Reading, tiles: Sequence[Any], beside: Mapping
         partition=partition,
         rows=rows,
         schema=schema,
-        features=spool_values(values, in_memory=reading.held and _is_view(values, tiles[0])),
+        features=spool_values(values, in_memory=reading.held and _is_view(values, given)),
         fields=Spool(fields),
         classes=classes,
         texts={
@@ -151,5 +148,5 @@ def _in_order_of(block: Block, name: str, column: Any) -> Any:
     raise InputError(
         f"In partition {block.partition}, the index of the {NOUNS[name]} is not that of the features, or is "
         "in another order, so their rows cannot be paired. Put both in one frame and pass the column's "
-        f"name, or pass the {NOUNS[name]} as an array to pair rows by position."
+        "name. Mind that dask.dataframe.from_pandas sorts rows by their index."
     )

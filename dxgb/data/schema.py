@@ -133,6 +133,11 @@ def _check_column(model: Schema, index: int, data: Schema, source: int, what: st
             f"{what} has numbers in {data.column(source)}, where the model has categories such as "
             f"{listing(known[:2])}. Read the column as text."
         )
+    elif known is not None and _are_quantities(data, source) and max(known.max(), -int(known.min())) > 2**24:
+        raise InputError(
+            f"{what} has plain numbers in {data.column(source)}, where the model has categories too large "
+            "to tell apart as float32. Give the column the category dtype."
+        )
 
 
 class Recoder:

@@ -13,7 +13,7 @@ import xgboost
 
 from dxgb.data.bins import run_starts
 from dxgb.data.block import Block, fields_in, stack, stack_fields
-from dxgb.data.fields import LABEL, LOWER, QID, UPPER, WEIGHT
+from dxgb.data.fields import LABEL, LOWER, MARGIN, QID, UPPER, WEIGHT
 from dxgb.data.ordering import RowOrder
 from dxgb.data.schema import Array, Recoder, Schema, Values
 from dxgb.data.spool import scratch_directory
@@ -121,6 +121,8 @@ def set_fields(matrix: xgboost.DMatrix, fields: dict[str, Array]) -> None:
                     "Ranking weighs whole queries: give all rows of a query the same weight."
                 )
     matrix.set_info(**info)
+    # dxgb puts margins of its own on the matrix. An objective or a metric must see the user's.
+    matrix.get_base_margin = fields.get(MARGIN, np.empty(0, np.float32)).flatten  # type: ignore[method-assign]
 
 
 class _Batches(xgboost.DataIter):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dxgb.data import bins
-from dxgb.data.block import Block
+from dxgb.data.block import Block, Digests
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.schema import Array, Schema, unite, unite_names
 from dxgb.errors import InputError, listing
@@ -27,7 +27,7 @@ class Extent:
     rows: int
     nbytes: int
     entries: int  # values that are not gaps
-    digest: int
+    digests: Digests
     paired: bool = True
     label_range: tuple[float, float] | None = None
     whole_labels: bool = True
@@ -74,20 +74,20 @@ class Summary:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(repr([(e.rows, e.digest) for e in self.extents]).encode()).hexdigest()
+        return hashlib.sha256(repr([(e.rows, e.digests.rows) for e in self.extents]).encode()).hexdigest()
 
 
 def summarise(block: Block, points: int) -> Summary:
     """With `points` 0 there is no sketch: validation data needs no bins."""
     if not block.rows:
-        return Summary([Extent(0, 0, 0, 0, block.paired)], None)
+        return Summary([Extent(0, 0, 0, Digests(0, 0), block.paired)], None)
     values, fields = block.values(), block.read_fields()
     labels, weights, queries = fields.get(LABEL), fields.get(WEIGHT), fields.get(QID)
     extent = Extent(
         rows=block.rows,
         nbytes=block.nbytes,
         entries=values.nnz if block.sparse else values.size - np.count_nonzero(np.isnan(values)),
-        digest=block.digest,
+        digests=block.digests,
         paired=block.paired,
         label_range=None if labels is None else (float(labels.min()), float(labels.max())),
         whole_labels=labels is None or bool((labels == np.floor(labels)).all()),
@@ -147,8 +147,8 @@ def check_trainable(contents: Contents) -> None:
         raise InputError("Every weight is zero, so there is nothing to learn from. Check the weights.")
     if repeated := [name for name, count in Counter(schema.names or ()).items() if count > 1]:
         raise InputError(f"Several columns are named {listing(repeated)}. Give each its own name.")
-    if odd := [name for name in schema.names or () if set(name) & set("[]<")]:
-        raise InputError(f"XGBoost allows no [, ] or < in a column's name. Rename {listing(odd)}.")
+    if odd := [name for name in schema.names or () if set(name) & set("[]<") or "\\u" in name]:
+        raise InputError(f"XGBoost allows no [, ], < or \\u in a column's name. Rename {listing(odd)}.")
     for index, filled in contents.texts.items():
         if (distinct := len(schema.categories[index])) > max(_FEW_TEXTS, 0.8 * filled):
             raise InputError(

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
-from dask.task_spec import DataNode, List, TaskRef
+from dask.task_spec import List, TaskRef
 from distributed import Client, Future
 
 from dxgb.data import queries
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import NOUNS, QID, WEIGHT
-from dxgb.data.graphs import Graph, is_persisted, mapping
-from dxgb.data.loading import attach, load
+from dxgb.data.graphs import Graph, in_step, is_persisted, mapping
+from dxgb.data.loading import Reading, attach, load
 from dxgb.data.summary import Summary, merge, summarise
 from dxgb.errors import AttemptError, InputError
 
@@ -38,8 +38,9 @@ async def survey(client: Client, dataset: Dataset, points: int) -> Survey:
     graph = Graph()
     if dataset.block_source is not None:
         return await survey_blocks(client, graph, await dataset.block_source(graph), points)
-    scattered = await _scatter(client, dataset, graph.token)
-    blocks, beside = await asyncio.to_thread(_add_loading, graph, dataset, scattered)
+    features, fields = await asyncio.to_thread(in_step, dataset.data, dataset.beside)
+    scattered = await _scatter(client, features, fields, graph.token)
+    blocks, beside = await asyncio.to_thread(_add_loading, graph, dataset.reading, features, fields, scattered)
     # Held in case the fields turn out to be split elsewhere than the features.
     found, parts = await _summarise(client, graph, blocks, points, beside)
     if not all(extent.paired for extent in found.summary.extents):
@@ -79,15 +80,14 @@ async def _summarise(
     return found, {name: [next(rest) for _ in parts] for name, parts in also.items()}
 
 
-async def _scatter(client: Client, dataset: Dataset, token: str) -> dict[str, list[Future[Any]]]:
+async def _scatter(client: Client, data: Any, fields: Mapping[str, Any], token: str) -> dict[str, list[Future[Any]]]:
     """Send local data out in partitions whose bounds depend on the data alone."""
-    data = dataset.data
-    local = {name: column for name, column in dataset.beside.items() if not is_dask_collection(column)}
+    local = {name: column for name, column in fields.items() if not is_dask_collection(column)}
     if is_dask_collection(data):
         bounds = _known_bounds(data) or [0, max(map(len, local.values()), default=0)]
         local = {name: _checked_length(name, column, bounds[-1]) for name, column in local.items()}
     else:
-        local = {name: _lined_up(name, column, dataset) for name, column in local.items()}
+        local = {name: _lined_up(name, column, data, fields.get(QID)) for name, column in local.items()}
         local[_FEATURES] = data
         rows, cells = data.shape[0], data.nnz if hasattr(data, "nnz") else data.size
         bounds = np.linspace(0, rows, 2 + cells // _LOCAL_PARTITION_CELLS).astype(int).tolist()
@@ -110,9 +110,8 @@ def _known_bounds(data: Any) -> list[int] | None:
     return list(accumulate(chunks, initial=0)) if chunks and not np.isnan(chunks).any() else None
 
 
-def _lined_up(name: str, column: Any, dataset: Dataset) -> Any:
+def _lined_up(name: str, column: Any, data: Any, queries: Any) -> Any:
     """A local field in the order of the local features."""
-    data, queries = dataset.data, dataset.beside.get(QID)
     if name == WEIGHT and len(column) != data.shape[0] and isinstance(queries, np.ndarray | pd.Series):
         numbers, names = pd.factorize(queries)
         if len(column) == len(names):  # XGBoost's form: one weight for each query
@@ -136,17 +135,17 @@ def _check_counts(name: str, count: int, rows: int) -> None:
 
 
 def _add_loading(
-    graph: Graph, dataset: Dataset, scattered: Mapping[str, Sequence[Future[Any]]]
+    graph: Graph, reading: Reading, data: Any, fields: Mapping[str, Any], scattered: Mapping[str, Sequence[Future[Any]]]
 ) -> tuple[list[TaskRef], dict[str, list[TaskRef]]]:
-    tiles = graph.add_collections({_FEATURES: dataset.data, **dataset.beside})
+    tiles = graph.add_collections({_FEATURES: data, **fields})
     tiles |= {name: [[part] for part in references(parts)] for name, parts in scattered.items()}
     features = tiles.pop(_FEATURES)
     beside = {name: [graph.whole(part) for part in parts] for name, parts in tiles.items()}
-    reading = DataNode(None, replace(dataset.reading, held=is_persisted(dataset.data)))
+    reading = replace(reading, held=is_persisted(data), beside=tuple(beside))
     blocks = []
     for number, partition in enumerate(features):
-        fields = {n: parts[number] if len(parts) == len(features) else None for n, parts in beside.items()}
-        blocks.append(graph.add(load, number, reading, List(*partition), mapping(fields)))
+        own = [parts[number] if len(parts) == len(features) else None for parts in beside.values()]
+        blocks.append(graph.add(load, number, reading, graph.whole(partition), *own))
     return blocks, beside
 
 
