@@ -42,7 +42,8 @@ def run(name, train, folder, **cluster):
         model, seconds, peak = measure(client, lambda: train(client, table, 20))
         lost = len(workers - set(client.nthreads()))
         print(
-            f"{name}: {peak:,.0f} MiB above idle, {seconds:.1f} s, AUC {held_out(28)(model):.4f}, {lost} workers lost"
+            f"{name}: {peak:,.0f} MiB above idle, {seconds:.1f} s, AUC "
+            f"{held_out(28)(model):.4f}, {lost} workers lost"
         )
 
 

@@ -1,4 +1,4 @@
-"""How time and the client's memory grow with the rows, a large old model, and planning for a large cluster."""
+"""Time and the client's memory by rows, a large old model, and planning for a large cluster."""
 
 import random
 import time
@@ -19,7 +19,8 @@ def rows(client):
         X, y = data.persisted(client, data.binary, count, 28, parts=count // 100_000)
         _, seconds, _ = measure(client, lambda X=X, y=y: ours(client, X, y, rounds=50, n_workers=2))
         print(
-            f"{count:,} rows: {seconds:.1f} s, client at {psutil.Process().memory_info().rss / 2**20:,.0f} MiB"
+            f"{count:,} rows: {seconds:.1f} s, client at "
+            f"{psutil.Process().memory_info().rss / 2**20:,.0f} MiB"
         )
 
 
@@ -41,7 +42,8 @@ def large_model(client):
         == old.inplace_predict(features[:999])
     ).all()
     print(
-        f"10 rounds on a model of {len(old.save_raw()) / 2**20:.0f} MiB: {seconds:.1f} s, old trees unchanged: {same}"
+        f"10 rounds on a model of {len(old.save_raw()) / 2**20:.0f} MiB: {seconds:.1f} s, "
+        f"old trees unchanged: {same}"
     )
 
 

@@ -61,7 +61,7 @@ def train(
         evals_result: A dict to fill with each round's scores, by validation set and metric.
         sample_weight: Row weights, in any form that `labels` may have.
         num_boost_round: The rounds to add.
-        xgb_model: The model to start from: a Booster, an estimator, bytes, a path or a URL. It is not changed.
+        xgb_model: The model to start from: a Booster, an estimator, bytes, a path or a URL.
         eval_set: A list, or a dict by name, of `(data, labels)` pairs or `Dataset`s.
         sample_weight_eval_set: Row weights for each of those.
         early_stopping_rounds: Stop when the last metric of the last set has not improved for this long.

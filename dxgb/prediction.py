@@ -113,7 +113,7 @@ class Predictor:
         with self._parsing:
             if self._booster is None:
                 self._booster = from_bytes(self.raw)
-                self._booster.set_param("nthread", threads)
+                self._booster.set_param({"nthread": threads})
                 self._linear = compat.configuration(self._booster)["gradient_booster"]["name"] == "gblinear"
         values, schema = tables.encode(table, self.missing)
         values = Recoder(self.schema, schema)(values)
@@ -164,7 +164,7 @@ class _Lazy:
                 return dd.map_partitions(
                     _predict_partition, table, margin, model, *fixed, meta=meta, enforce_metadata=False
                 )
-            margins = [None] * table.npartitions if margin is None else margin.to_delayed()
+            margins = [None] * table.npartitions if margin is None else margin.to_delayed()  # type: ignore[no-untyped-call]
             parts = (
                 dask.delayed(_predict_partition)(*p, model, *fixed)
                 for p in zip(table.to_delayed(), margins, strict=True)
@@ -198,13 +198,17 @@ def _named_features(dataset: Dataset) -> Any:
     reading = dataset.reading
     if reading.feature_names is None or reading.columns is None:
         return dataset.data
-    fields = [name for given in reading.named.values() for name in (given if isinstance(given, list) else [given])]
+    fields = [
+        name for given in reading.named.values() for name in (given if isinstance(given, list) else [given])
+    ]
     features = [column for column in reading.columns if column not in fields]
     return dataset.data.rename(columns=dict(zip(features, reading.feature_names, strict=False)))
 
 
 def _names_columns(given: Any) -> bool:
-    return isinstance(given, str) or (isinstance(given, list) and all(isinstance(name, str) for name in given))
+    return isinstance(given, str) or (
+        isinstance(given, list) and all(isinstance(name, str) for name in given)
+    )
 
 
 def _model_columns(table: Any, schema: Schema) -> Any:
@@ -232,8 +236,14 @@ def _predict_partition(
     threads: int,
 ) -> Any:
     rows = table.shape[0]
-    if isinstance(table, pd.DataFrame) and isinstance(margin, pd.Series | pd.DataFrame) and not table.index.equals(margin.index):
-        raise InputError("The index of base_margin is not that of the data. Make it a column and pass its name.")
+    if (
+        isinstance(table, pd.DataFrame)
+        and isinstance(margin, pd.Series | pd.DataFrame)
+        and not table.index.equals(margin.index)
+    ):
+        raise InputError(
+            "The index of base_margin is not that of the data. Make it a column and pass its name."
+        )
     result = predictor(table, margin, options, threads) if rows else np.empty(0, np.float32)
     result = result.reshape(rows, *shape)
     if not isinstance(table, pd.DataFrame) or len(shape) > 1:

@@ -1,4 +1,4 @@
-"""Run by test_network.py inside new namespaces: a scheduler on a bridge, and two workers on hosts of their own."""
+"""Run by test_network.py in new namespaces: a scheduler on a bridge, and a host for each of two workers."""
 
 import subprocess
 import sys

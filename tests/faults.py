@@ -54,7 +54,7 @@ def paced(seconds):
 
 
 def strike_in(client, target, marker, number=signal.SIGKILL):
-    """The first worker that calls `target`, a function of dxgb's such as "data.shard:Shard.batches", is struck."""
+    """Strike the first worker that calls `target`, such as "data.shard:Shard.batches"."""
 
     def plant():
         import importlib

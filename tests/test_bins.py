@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -23,7 +25,7 @@ def cuts(values, parts=1, max_bin=256, weights=None):
     table = bins.edge_table(bins.merge(sketches, points), max_bin, Schema(width), range(width))
     bounds, found = xgboost.QuantileDMatrix(table, max_bin=max_bin, nthread=1).get_quantile_cut()
     # The first of a column is a lower bound and the last lies beyond its largest value.
-    columns = [found[start + 1 : stop - 1] for start, stop in zip(bounds[:-1], bounds[1:], strict=True)]
+    columns = [found[start + 1 : stop - 1] for start, stop in pairwise(bounds)]
     for index, column in enumerate(columns):
         np.testing.assert_array_equal(column, np.sort(table[:, [index]].data)[1:])
     return columns

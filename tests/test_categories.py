@@ -137,7 +137,9 @@ def test_codes_in_an_array_with_feature_types(client):
 
 def test_large_integer_categories_must_keep_their_dtype(client):
     table = pd.DataFrame({"shop": pd.Categorical(100_000_000 + np.arange(60) % 6), "y": np.arange(60) % 6})
-    model = dxgb.train(client, {}, table, "y", num_boost_round=30, eval_set=[(table.assign(day=pd.Timestamp(0)), "y")])
+    model = dxgb.train(
+        client, {}, table, "y", num_boost_round=30, eval_set=[(table.assign(day=pd.Timestamp(0)), "y")]
+    )
     np.testing.assert_allclose(dxgb.predict(client, model, table), table.y, atol=0.05)
     with pytest.raises(ValueError, match="category dtype"):
         dxgb.predict(client, model, table.astype(int))

@@ -21,7 +21,8 @@ import sys, dxgb
 from tests.faults import paced
 from tests.samples import SAMPLED, binary, chunked
 data = chunked(*binary(levels=None))
-dxgb.train(None, SAMPLED, *data, num_boost_round=30, checkpoint=sys.argv[1], callbacks=[paced(0.3)], n_workers=2)
+options = {"num_boost_round": 30, "callbacks": [paced(0.3)], "n_workers": 2}
+dxgb.train(None, SAMPLED, *data, checkpoint=sys.argv[1], **options)
 """
 
 
@@ -69,7 +70,10 @@ def test_a_torn_file_falls_back_to_the_one_before(client, tmp_path, damage):
 
 def scaled(factor):
     settings = SimpleNamespace(factor=factor)
-    return lambda predictions, matrix: (settings.factor * (predictions - matrix.get_label()), predictions * 0 + 1)
+    return lambda predictions, matrix: (
+        settings.factor * (predictions - matrix.get_label()),
+        predictions * 0 + 1,
+    )
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_xgboosts_own_error_and_one_that_cannot_be_pickled(client):
     def unpicklable(_):
         raise BusinessError("locked out", threading.Lock())
 
-    with pytest.raises(RuntimeError, match="BusinessError.*locked out"):
+    with pytest.raises(RuntimeError, match=r"BusinessError.*locked out"):
         train(client, callbacks=[AtRounds([1], unpicklable)])
 
 
@@ -104,7 +104,8 @@ def test_a_killed_client_blocks_nobody(client, tmp_path):
         "from tests.samples import signal\n"
         "started = AtRounds([1], lambda _, path=sys.argv[2]: pathlib.Path(path).touch(), pause=0.05)\n"
         "client = distributed.Client(sys.argv[1])\n"
-        "dxgb.train(client, {}, dxgb.Dataset(*signal()), num_boost_round=10**6, callbacks=[started], n_workers=4)\n"
+        "dxgb.train(client, {}, dxgb.Dataset(*signal()), num_boost_round=10**6, "
+        "callbacks=[started], n_workers=4)\n"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script, client.scheduler.address, tmp_path / "started"]

@@ -35,7 +35,9 @@ CASES = {
     "regression": case("reg:squarederror", TARGET, ["rmse", "mae", "mphe", "mape"]),
     "weighted regression": case("reg:squarederror", TARGET, ["rmse", "mae"], {"weight": WEIGHTS}),
     "binary": case("binary:logistic", YES, BINARY_METRICS),
-    "weighted binary": case("binary:logistic", YES, BINARY_METRICS[:-2], {"weight": WEIGHTS}, scale_pos_weight=2),
+    "weighted binary": case(
+        "binary:logistic", YES, BINARY_METRICS[:-2], {"weight": WEIGHTS}, scale_pos_weight=2
+    ),
     "hinge": case("binary:hinge", YES),
     "multi-class": case("multi:softprob", CLASS, ["mlogloss", "merror", "auc", "aucpr"], num_class=3),
     "weighted softmax": case("multi:softmax", CLASS, ["merror", "auc"], {"weight": WEIGHTS}, num_class=3),

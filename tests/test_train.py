@@ -229,7 +229,8 @@ def test_a_script_without_a_main_guard_gets_an_embedded_cluster_and_no_noise(tmp
         "print('started')\n"
         "X = numpy.arange(200.0).reshape(100, 2)\n"
         "for count in (None, 2):\n"
-        "    print(dxgb.train(None, {}, X, X[:, 0], n_workers=count, verbose_eval=False).num_boosted_rounds())\n"
+        "    print(dxgb.train(None, {}, X, X[:, 0], n_workers=count, "
+        "verbose_eval=False).num_boosted_rounds())\n"
     )
     result = subprocess.run(
         [sys.executable, script], capture_output=True, text=True, cwd=tmp_path, check=True

@@ -159,7 +159,9 @@ def test_the_old_models_missing_value_and_seed_still_hold(client):
     whole = dxgb.train(client, params, features, labels, {"missing": -999}, num_boost_round=20)
     old = dxgb.train(client, params, features, labels, {"missing": -999})
     model = dxgb.train(client, {}, features, labels, xgb_model=old)
-    np.testing.assert_array_equal(dxgb.predict(client, model, features), dxgb.predict(client, whole, features))
+    np.testing.assert_array_equal(
+        dxgb.predict(client, model, features), dxgb.predict(client, whole, features)
+    )
     with pytest.raises(dxgb.InputError, match="missing=-999"):
         dxgb.train(client, {}, dxgb.Dataset(features, labels), xgb_model=old)
     estimator = xgboost.XGBRegressor(n_estimators=3, missing=-999, n_jobs=1).fit(features, labels)

@@ -103,6 +103,11 @@ class CheckpointFolder:
                     f"{FORMAT_VERSION}. Upgrade dxgb, or pass another folder."
                 )
             return Segment(
-                record["first_round"], archive.read("model.ubj"), record["scores"], (), record["attributes"], record["settings"]
+                record["first_round"],
+                archive.read("model.ubj"),
+                record["scores"],
+                (),
+                record["attributes"],
+                record["settings"],
             )
         return None

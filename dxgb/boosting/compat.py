@@ -42,6 +42,10 @@ def configuration(booster: xgboost.Booster) -> dict[str, Any]:
     return learner
 
 
+def intercept(booster: xgboost.Booster) -> str:
+    return str(configuration(booster)["learner_model_param"]["base_score"])
+
+
 def is_collective_error(error: BaseException) -> bool:
     """XGBoost has one error type. Only its text tells a lost peer from a fault of this rank."""
     return isinstance(error, xgboost.core.XGBoostError) and bool(_COLLECTIVE_SOURCE.search(str(error)))

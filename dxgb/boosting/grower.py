@@ -43,7 +43,7 @@ class Grower:
         """`number` counts all the model's rounds before this one."""
         key = scramble(scramble(np.array([self._seed % 2**63])) + np.uint64(number))[0]
         if self._job.recipe.is_random:
-            self.booster.set_param("seed", int(key >> np.uint64(33)))
+            self.booster.set_param({"seed": int(key >> np.uint64(33))})
             if compat.SAMPLER_KEEPS_SEED and self.grown:
                 compat.renew_updater(self.booster)
         if self._row_keys is None:
@@ -96,7 +96,7 @@ class Grower:
         """On all rows: the first real round sees only a sample."""
         stump = self._new_booster({"max_depth": 1})
         stump.update(self._matrix, 0)
-        return str(compat.configuration(stump)["learner_model_param"]["base_score"])
+        return compat.intercept(stump)
 
     def _grow_on(self, drawn: Array) -> None:
         if (objective := self._objective) is not None:

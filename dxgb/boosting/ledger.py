@@ -59,7 +59,8 @@ class Ledger:
         elif await asyncio.to_thread(self._folder.others, self._agreement.identity):
             self._log.emit(
                 Notice(
-                    "The checkpoints there are of other data, parameters or another starting model: starting anew."
+                    "The checkpoints there are of other data, parameters or another starting model: "
+                    "starting anew."
                 )
             )
 
@@ -87,7 +88,8 @@ class Ledger:
     def check(self) -> None:
         """Raise if a checkpoint could not be written, and start the next if it is due."""
         if self._saving is not None and self._saving.done():
-            self._saving, saving = None, self._saving
+            saving = self._saving
+            self._saving = None
             saving.result()
         due = time.monotonic() - self._saved_at > _SAVE_SECONDS and self.rounds > self._saved
         if self._folder is not None and self._saving is None and due:

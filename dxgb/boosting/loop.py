@@ -130,7 +130,14 @@ class Loop:
             model = self._peers.alone(self._grower.trees, since, done)
             rounds = self._scores[since:done], self._seconds[since:]
             self._send(
-                Segment(self._start.first_round + since, model, *rounds, dict(self._view.notes), dict(self._view.settings), final)
+                Segment(
+                    self._start.first_round + since,
+                    model,
+                    *rounds,
+                    dict(self._view.notes),
+                    dict(self._view.settings),
+                    final,
+                )
             )
         self._sent, now = done, time.perf_counter()
         self._next_segment = now + min(4, max(_SEGMENT_SECONDS, (now - began) / _SEGMENT_SHARE))
@@ -159,6 +166,6 @@ class Loop:
         if not parts and self._old is None:
             return self._grower.booster
         booster = self._job.assemble(self._old, [from_bytes(part) for part in parts], view.notes)
-        booster.set_param("nthread", self._ready.threads)
+        booster.set_param({"nthread": self._ready.threads})
         booster.save_config()  # configures it now, outside the collective
         return booster

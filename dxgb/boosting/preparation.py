@@ -22,7 +22,7 @@ from dxgb.errors import ClusterError
 from dxgb.events import Phase
 
 
-@dataclass
+@dataclass(eq=False)
 class Holding:
     """A rank's part of one data set. It outlives an attempt, and a run if the user keeps the `Dataset`."""
 
@@ -91,18 +91,14 @@ def prepare(
         if job.feature_weights is not None:
             train.matrix.set_info(feature_weights=job.feature_weights)
     with meter.phase(Phase.MARGINS):
-        models = _Models(start, threads, check)
-        margins = {id(holding): holding.shard.fields.get(MARGIN) for holding in (train, *validation.values())}
-        if not job.recipe.native:
-            margins = {
-                id(h): models.margins(h) for h in {id(h): h for h in (train, *validation.values())}.values()
-            }
+        models = _Models(start, job.recipe.native, threads, check)
+        margins = {holding: models.margins(holding) for holding in {train, *validation.values()}}
     return Prepared(
         train=train.shard,
         matrix=train.matrix,
         threads=threads,
-        margins=margins[id(train)],
-        validation={name: (holding.shard, margins[id(holding)]) for name, holding in validation.items()},
+        margins=margins[train],
+        validation={name: (holding.shard, margins[holding]) for name, holding in validation.items()},
         intercept=models.intercept(),
         # Not inside the collective: unpickling imports the user's modules, which may call XGBoost.
         hooks=cloudpickle.loads(job.hooks),
@@ -115,6 +111,7 @@ class _Models:
     """Parses the models only if a margin is not known already."""
 
     start: Start
+    native: bool
     threads: int
     check: Callable[[], None]
 
@@ -124,10 +121,12 @@ class _Models:
 
     @cached_property
     def resumed(self) -> xgboost.Booster | None:
-        return self._load(self.start.resumed and self.start.resumed.model)
+        return self._load(self.start.resumed.model if self.start.resumed else None)
 
     def margins(self, holding: Holding) -> Array | None:
         margins = holding.shard.fields.get(MARGIN)
+        if self.native:  # XGBoost itself adds the model so far
+            return margins
         if self.start.old_tag in holding.margins:
             margins = holding.margins[self.start.old_tag]
         elif self.old is not None:
@@ -136,7 +135,7 @@ class _Models:
         return margins if self.resumed is None else add_margins(self.resumed, self._batches(holding), margins)
 
     def intercept(self) -> str | None:
-        return self.resumed and str(compat.configuration(self.resumed)["learner_model_param"]["base_score"])
+        return None if self.resumed is None else compat.intercept(self.resumed)
 
     def _batches(self, holding: Holding) -> Iterator[Values]:
         for values in holding.shard.batches():
@@ -147,7 +146,7 @@ class _Models:
         if raw is None:
             return None
         booster = from_bytes(raw)
-        booster.set_param("nthread", self.threads)
+        booster.set_param({"nthread": self.threads})
         return booster
 
 

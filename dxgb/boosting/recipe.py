@@ -1,6 +1,6 @@
 """What the user's parameters mean for a distributed run. Pure decisions, made once on the client."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -184,7 +184,7 @@ def _needs_one_rank(params: Params, weighted: bool) -> str | None:
 
 def _check_ranges(params: Params) -> None:
     """XGBoost checks the rest; these dxgb reads first."""
-    for name, valid, wanted in (
+    rules: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
         ("max_bin", lambda value: int(value) >= 2, "a whole number of at least 2"),
         ("max_depth", lambda value: int(value) >= 0, "a whole number, or 0 for no limit"),
         ("num_class", lambda value: int(value) >= 0, "a whole number"),
@@ -193,7 +193,8 @@ def _check_ranges(params: Params) -> None:
         ("scale_pos_weight", lambda value: float(value) >= 0, "a number of 0 or more"),
         ("seed", lambda value: int(value) == float(value), "a whole number"),
         *((name, lambda value: 0 < float(value) <= 1, "above 0 and at most 1") for name in _SAMPLERS),
-    ):
+    )
+    for name, valid, wanted in rules:
         try:
             fine = name not in params or valid(params[name])
         except (TypeError, ValueError):
@@ -216,5 +217,6 @@ def _numbers(value: Any) -> list[float]:
 def _check_unchanged(what: str, old: Any, new: Any) -> None:
     if old != new:
         raise InputError(
-            f"The old model's {what} is {old}, and this run's is {new}. Keep the old one, or train a new model."
+            f"The old model's {what} is {old}, and this run's is {new}. Keep the old one, or "
+            "train a new model."
         )

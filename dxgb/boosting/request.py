@@ -42,7 +42,8 @@ class Request:
         for callback in self.hooks.callbacks:
             if not isinstance(callback, xgboost.callback.TrainingCallback):
                 raise InputError(
-                    f"A callback is a {type(callback).__name__}. Derive it from xgboost.callback.TrainingCallback."
+                    f"A callback is a {type(callback).__name__}. Derive it from "
+                    "xgboost.callback.TrainingCallback."
                 )
 
     def inherit_missing(self, missing: float) -> None:
@@ -67,7 +68,8 @@ def as_dataset(data: Any, labels: Any, weight: Any, options: Mapping[str, Any]) 
         return Dataset(data, labels, **{**options, **({} if weight is None else {"weight": weight})})
     if labels is not None or weight is not None or options:
         raise InputError(
-            "The data is a Dataset, which has its own labels, weights and options. Give them to dxgb.Dataset, "
+            "The data is a Dataset, which has its own labels, weights and options. Give them "
+            "to dxgb.Dataset, "
             "and pass the other arguments by name."
         )
     return data
@@ -104,12 +106,11 @@ def validation_sets(
         given = (data, labels, weights.get(name))
         if all(map(_same, given, trained_on)):
             sets[str(name)] = train
-        elif extra := _unused_columns(given, train):
-            sets[str(name)] = as_dataset(data.drop(columns=extra), *given[1:], train.options_for_validation(data))
+        elif isinstance(data, Dataset):
+            sets[str(name)] = as_dataset(*given, {})
         else:
-            sets[str(name)] = as_dataset(
-                *given, {} if isinstance(data, Dataset) else train.options_for_validation(data)
-            )
+            used = data.drop(columns=extra) if (extra := _unused_columns(given, train)) else data
+            sets[str(name)] = as_dataset(used, *given[1:], train.options_for_validation(data))
     return sets
 
 

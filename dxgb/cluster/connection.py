@@ -110,7 +110,7 @@ def _wait_for(client: Client, job: Job) -> Any:
     if client.loop is None or client.status != "running":
         raise InputError(f"The Dask client is {client.status}. Pass one that is running.")
     work = job(client)
-    result = asyncio.run_coroutine_threadsafe(run_job(), client.loop.asyncio_loop)
+    result = asyncio.run_coroutine_threadsafe(run_job(), client.loop.asyncio_loop)  # type: ignore[attr-defined]
     try:
         return result.result()
     except BaseException:

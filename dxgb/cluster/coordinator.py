@@ -64,7 +64,11 @@ class Coordinator(SchedulerPlugin):
         leased = {a for name, other in self._live_runs() if name != run for a in other.leased}
         workers = [self._describe(state, now, leased) for state in self._scheduler.workers.values()]
         for worker in workers:
-            if worker.silence > patience and worker.address not in self._suspects and self._needs(run, worker.address):
+            if (
+                worker.silence > patience
+                and worker.address not in self._suspects
+                and self._needs(run, worker.address)
+            ):
                 self._suspects.add(worker.address)
                 self._start(self._give_up(worker.address, patience))
         return workers
@@ -171,7 +175,8 @@ class Coordinator(SchedulerPlugin):
         if address in self._scheduler.workers:
             departure = self._stations.setdefault(address, asyncio.get_running_loop().create_future())
             sending = asyncio.ensure_future(self._send(address, call))
-            await asyncio.wait([sending, departure], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [sending, departure]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             sending.cancel()
             if sending.done():
                 with suppress(OSError):
@@ -195,12 +200,12 @@ class Coordinator(SchedulerPlugin):
 
     async def _give_up(self, address: str, patience: float) -> None:
         try:
-            if not await self._is_computing(address) and (state := self._scheduler.workers.get(address)):
-                if time.time() - state.last_seen > patience:
-                    self._causes[address] = (
-                        f"was given up after {patience:g} s of silence: it is frozen or cut off"
-                    )
-                    await self._scheduler.remove_worker(address, stimulus_id=f"dxgb-silent-{time.time()}")
+            computing, state = await self._is_computing(address), self._scheduler.workers.get(address)
+            if not computing and state is not None and time.time() - state.last_seen > patience:
+                self._causes[address] = (
+                    f"was given up after {patience:g} s of silence: it is frozen or cut off"
+                )
+                await self._scheduler.remove_worker(address, stimulus_id=f"dxgb-silent-{time.time()}")
         finally:
             self._suspects.discard(address)
 

@@ -58,7 +58,7 @@ class Gang:
         self._followers.append(asyncio.create_task(self._follow(address)))
 
     async def run(self, should_regroup: Callable[[float], bool]) -> bool:
-        """Returns whether the boosting has finished. `should_regroup` is given the seconds spent preparing."""
+        """Returns whether the boosting has finished. `should_regroup` gets the seconds spent preparing."""
         session, began = self._session, time.monotonic()
         await self._reach(Stage.PREPARING, config.timeout("start"), self._explain_delay)
         session.log.enter(Phase.BINNING)

@@ -115,7 +115,8 @@ class Launcher:
         need = self._work.memory_bytes(len(self._seats)) / 2**20
         limit = min(seat.worker.memory_limit for seat in self._seats if seat.worker.memory_limit) / 2**20
         self._notify(
-            f"Using XGBoost's external memory on the workers' scratch disks: a rank would need {need:,.0f} MiB "
+            "Using XGBoost's external memory on the workers' scratch disks: a rank would "
+            f"need {need:,.0f} MiB "
             f"beside its process, and a worker's limit is {limit:,.0f} MiB."
         )
         return Layout(Storage.PAGED, edges, self._work.matrix_bytes() // len(self._seats))
@@ -128,7 +129,11 @@ class Launcher:
         return plain and not keeps_order and self._work.rows >= _REORDERED_ROWS * len(self._seats)
 
     def _should_regroup(self, seconds_to_prepare: float) -> bool:
-        free = [worker for worker in self._session.workers.values() if not (worker.leased or worker.paused or worker.silence > 5)]
+        free = [
+            worker
+            for worker in self._session.workers.values()
+            if not (worker.leased or worker.paused or worker.silence > 5)
+        ]
         known = {worker.address for seat in self._seats for worker in (seat.worker, *seat.lenders)}
         idle = [worker for worker in free if worker.address in known or not worker.busy]
         if len(idle) <= len(known):

@@ -60,7 +60,8 @@ async def _worker_ports(session: Session, addresses: Sequence[str]) -> dict[str,
             f"dxgb.worker-port is set, but XGBoost {xgboost.__version__} cannot choose a rank's port. "
             "Upgrade XGBoost, or set it to 0."
         )
-    hosts, ports = defaultdict(list), {}
+    hosts = defaultdict(list)
+    ports: dict[str, int] = {}
     for address in addresses:
         hosts[session.workers[address].host if address in session.workers else address].append(address)
     deadline = time.monotonic() + _LINGER_SECONDS

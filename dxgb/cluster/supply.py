@@ -53,7 +53,9 @@ class Supply:
                     self._client.id, partial(_forget, weakref.ref(self._client), self.dataset.token)
                 )
             if self._points not in (0, self.survey.points):  # bins must not depend on earlier calls
-                finer = await survey_blocks(self._client, Graph(), references(self.survey.blocks), self._points)
+                finer = await survey_blocks(
+                    self._client, Graph(), references(self.survey.blocks), self._points
+                )
                 self.dataset.kept["survey"] = replace(finer, regrouped=self.survey.regrouped)
         except KilledWorker as error:
             address = error.last_worker.address
@@ -95,7 +97,10 @@ class Supply:
     def share(self, worker: str, encoding: str) -> Share:
         pieces, summary = self._placement[worker], self.summary
         extents = [summary.extents[piece.partition] for piece in pieces]
-        digests = [e.digests.rows if e.rows == p.rows else e.digests.order for e, p in zip(extents, pieces, strict=True)]
+        digests = [
+            e.digests.rows if e.rows == p.rows else e.digests.order
+            for e, p in zip(extents, pieces, strict=True)
+        ]
         key = hashlib.sha256(repr((summary.digest, encoding, pieces, digests)).encode()).hexdigest()
         positions = [summary.positions[piece.partition] + piece.start for piece in pieces]
         return Share(self.slot, key, pieces, positions, digests)

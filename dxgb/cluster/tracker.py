@@ -52,7 +52,8 @@ class Tracker:
             return socket.create_server((self._address, port), family=family, backlog=4096)
         except OSError as error:
             raise ClusterError(
-                f"The tracker cannot listen at {self._address}, port {port}: {os.strerror(error.errno or 0)}. "
+                f"The tracker cannot listen at {self._address}, port {port}: "
+                f"{os.strerror(error.errno or 0)}. "
                 "Free the port, or set dxgb.tracker.port to another, or to 0."
             ) from None
 

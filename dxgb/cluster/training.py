@@ -161,7 +161,8 @@ class Training:
         if self._request.hooks.callbacks and not losses:
             last += " A callback that makes a DMatrix or loads a model must do so on every rank."
         failure = RecoveryError(
-            f"Training stopped after {rounds} of {self._request.rounds} rounds: {str(error).rstrip('.')}.{last} "
+            f"Training stopped after {rounds} of {self._request.rounds} rounds: "
+            f"{str(error).rstrip('.')}.{last} "
             "See the workers' logs; this error's `model` holds the rounds so far."
         )
         failure.model = await asyncio.to_thread(self._ledger.model) if self._ledger else None

@@ -59,8 +59,9 @@ class Block:
 
     def holding(self, values: Values, fields: Mapping[str, Array], **changes: Any) -> "Block":
         """A block like this one with other rows."""
-        spools = {"features": spool_values(values), "fields": Spool(fields)}
-        return replace(self, rows=values.shape[0], **spools, **changes)
+        return replace(
+            self, rows=values.shape[0], features=spool_values(values), fields=Spool(fields), **changes
+        )
 
     def slice(self, start: int, stop: int) -> "Block":
         return self.holding(self.values(start, stop), self.read_fields(start, stop))
@@ -77,13 +78,15 @@ class Block:
             rows += _hash_rows(words, seed=zlib.crc32(name.encode()))
         names = [self.schema.to_json(), None if self.classes is None else self.classes.tolist()]
         rows = scramble(rows ^ np.uint64(zlib.crc32(repr(names).encode())))
-        return Digests(int(rows.sum()), int(rows @ np.arange(1, 2 * self.rows, 2, np.uint64)))
+        return Digests(int(rows.sum()), int(rows @ np.arange(1, 2 * self.rows, 2, dtype=np.uint64)))
 
 
-@sizeof.register(Block)
 def _size_of_block(block: Block) -> int:
     # Its full size even when on disk, so that Dask moves a task to the block and not the reverse.
     return block.nbytes
+
+
+sizeof.register(Block, _size_of_block)
 
 
 def spool_values(values: Values, *, in_memory: bool = False) -> Spool:
@@ -107,7 +110,9 @@ def fields_in(block: Block, classes: pd.Index | None, start: int = 0, stop: int 
     """A block's fields, with its labels as positions in `classes`."""
     fields = block.read_fields(start, stop)
     if classes is not None and block.classes is not None:  # plain numbers are positions already
-        places = {name: place for place, name in enumerate(classes.tolist())}  # here True is 1, unlike in pandas
+        places = {
+            name: place for place, name in enumerate(classes.tolist())
+        }  # here True is 1, unlike in pandas
         positions = np.array([places[name] for name in block.classes.tolist()], np.float32)
         fields[LABEL] = positions[fields[LABEL].astype(np.intp)]
     return fields
@@ -133,7 +138,8 @@ def _hash_rows(values: Values, seed: int) -> Array:
     rows, width = values.shape
     if scipy.sparse.issparse(values):
         cells = scramble(values.indices.astype(np.uint64) << np.uint64(32) | values.data.view(np.uint32))
-        return np.diff(np.append(np.uint64(0), np.cumsum(cells))[values.indptr])
+        totals: Array = np.append(np.uint64(0), np.cumsum(cells))[values.indptr]
+        return np.diff(totals)
     factors = scramble(np.arange(seed, seed + width)) | np.uint64(1)
     hashes, step = np.empty(rows, np.uint64), max(1, _HASHED_CELLS // max(1, width))
     for start in range(0, rows, step):

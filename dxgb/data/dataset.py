@@ -86,7 +86,7 @@ class Dataset:
 
     def _start_unprepared(self) -> None:
         self.token = uuid.uuid4().hex
-        self.kept: dict[str, Any] = {}  # what runs leave for later runs
+        self.kept: dict[Hashable, Any] = {}  # what runs leave for later runs
         self._releases: dict[Hashable, Callable[[], None]] = {}
         weakref.finalize(self, _release, self._releases).atexit = False
 

@@ -94,14 +94,18 @@ def in_step(features: Any, fields: Mapping[str, Any]) -> tuple[Any, dict[str, An
     recut = {
         name: column.rechunk({0: features.chunks[0]}, method="tasks")
         for name, column in fields.items()
-        if isinstance(column, da.Array) and column.shape[0] == features.shape[0] and 0 not in features.chunks[0]
+        if isinstance(column, da.Array)
+        and column.shape[0] == features.shape[0]
+        and 0 not in features.chunks[0]
     }
     return features, {**fields, **recut}
 
 
 def is_persisted(collection: Any) -> bool:
-    return isinstance(collection, da.Array) and collection.numblocks[1] == 1 and {future.key for future in futures_of(collection)} >= set(
-        flatten(collection.__dask_keys__())
+    return (
+        isinstance(collection, da.Array)
+        and collection.numblocks[1] == 1
+        and {future.key for future in futures_of(collection)} >= set(flatten(collection.__dask_keys__()))
     )
 
 

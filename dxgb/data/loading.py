@@ -34,9 +34,10 @@ class Reading:
 
 
 def load(partition: int, reading: Reading, given: Any, *parts: Any) -> Block:
-    """`parts` has the partition of the same number of each field of `reading.beside`, or None if it has none."""
+    """`parts` has each of `reading.beside` in the partition of the same number, or None."""
     use_disk_of(get_worker())
-    table, columns, beside = given, {}, dict(zip(reading.beside, parts, strict=True))
+    table, beside = given, dict(zip(reading.beside, parts, strict=True))
+    columns: dict[str, Any] = {}
     if isinstance(table, pd.DataFrame):
         table, columns = _split_frame(table, partition, reading)
     values, schema = tables.encode(table, reading.missing)

@@ -174,7 +174,7 @@ def _are_quantities(data: Schema, index: int) -> bool:
 
 def _positions(names: pd.Index, wanted: Any) -> Array:
     found = names.get_indexer(wanted)
-    return np.where(found < 0, np.nan, found).astype(np.float32)
+    return np.asarray(np.where(found < 0, np.nan, found), np.float32)
 
 
 def _like(new: pd.Index, known: pd.Index) -> pd.Index:

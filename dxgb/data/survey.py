@@ -40,7 +40,9 @@ async def survey(client: Client, dataset: Dataset, points: int) -> Survey:
         return await survey_blocks(client, graph, await dataset.block_source(graph), points)
     features, fields = await asyncio.to_thread(in_step, dataset.data, dataset.beside)
     scattered = await _scatter(client, features, fields, graph.token)
-    blocks, beside = await asyncio.to_thread(_add_loading, graph, dataset.reading, features, fields, scattered)
+    blocks, beside = await asyncio.to_thread(
+        _add_loading, graph, dataset.reading, features, fields, scattered
+    )
     # Held in case the fields turn out to be split elsewhere than the features.
     found, parts = await _summarise(client, graph, blocks, points, beside)
     if not all(extent.paired for extent in found.summary.extents):
@@ -80,7 +82,9 @@ async def _summarise(
     return found, {name: [next(rest) for _ in parts] for name, parts in also.items()}
 
 
-async def _scatter(client: Client, data: Any, fields: Mapping[str, Any], token: str) -> dict[str, list[Future[Any]]]:
+async def _scatter(
+    client: Client, data: Any, fields: Mapping[str, Any], token: str
+) -> dict[str, list[Future[Any]]]:
     """Send local data out in partitions whose bounds depend on the data alone."""
     local = {name: column for name, column in fields.items() if not is_dask_collection(column)}
     if is_dask_collection(data):
@@ -135,7 +139,11 @@ def _check_counts(name: str, count: int, rows: int) -> None:
 
 
 def _add_loading(
-    graph: Graph, reading: Reading, data: Any, fields: Mapping[str, Any], scattered: Mapping[str, Sequence[Future[Any]]]
+    graph: Graph,
+    reading: Reading,
+    data: Any,
+    fields: Mapping[str, Any],
+    scattered: Mapping[str, Sequence[Future[Any]]],
 ) -> tuple[list[TaskRef], dict[str, list[TaskRef]]]:
     tiles = graph.add_collections({_FEATURES: data, **fields})
     tiles |= {name: [[part] for part in references(parts)] for name, parts in scattered.items()}

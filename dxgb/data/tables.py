@@ -110,7 +110,7 @@ def _encode_frame(frame: pd.DataFrame, missing: float | None) -> tuple[Array, Sc
     else:
         values = _without(_row_major(frame.to_numpy(dtype=np.float32)), missing)
     types = [_TYPE_BY_KIND.get(kind.kind, "float") for kind in frame.dtypes]
-    for index in np.flatnonzero(np.isnan(values[:1]).all(axis=0)):
+    for index in np.flatnonzero(np.isnan(values[:1]).all(axis=0)).tolist():
         if np.isnan(values[:, index]).all():
             types[index] = BLANK
     for index in categories:
