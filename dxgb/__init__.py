@@ -40,6 +40,13 @@ _HOMES = {
     "train": "client",
 }
 __all__ = list(_HOMES)
+# XGBoost's tutorial imports xgboost.dask under this package's name.
+_OF_XGBOOST_DASK = {
+    "DaskDMatrix": "dxgb.train(client, params, X, y), or dxgb.Dataset(X, y) to prepare data once",
+    "DaskQuantileDMatrix": "dxgb.train(client, params, X, y), or dxgb.Dataset(X, y) to prepare data once",
+    "inplace_predict": "dxgb.predict",
+    **{f"Dask{name}": f"dxgb.{name}" for name in _HOMES if name.startswith("XGB")},
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -47,11 +54,8 @@ def __getattr__(name: str) -> Any:
         return import_module("dxgb.yarn")
     if name in _HOMES:
         return getattr(import_module(f"dxgb.{_HOMES[name]}"), name)
-    if name in ("DaskDMatrix", "DaskQuantileDMatrix"):
-        raise AttributeError(
-            f"dxgb has no {name}; that is xgboost.dask's. Call dxgb.train(client, params, X, y), "
-            "or use dxgb.Dataset(X, y) to prepare data once."
-        )
+    if name in _OF_XGBOOST_DASK:
+        raise AttributeError(f"dxgb has no {name}; that is xgboost.dask's. Use {_OF_XGBOOST_DASK[name]}.")
     raise AttributeError(f"module 'dxgb' has no attribute {name!r}")
 
 

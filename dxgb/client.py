@@ -75,6 +75,8 @@ def train(
     """
     if not isinstance(data, Dataset) and data is not None:
         as_table(data)
+    if isinstance(labels if isinstance(data, Dataset) else dmatrix_kwargs, int):
+        raise InputError("The number of rounds goes by name. Pass it as num_boost_round=.")
     for name in unknown:
         raise InputError(
             f"train() has no argument {name}. {_OTHER_NAMES.get(name, 'XGBoost parameters go in params')}."

@@ -3,11 +3,11 @@
 The data is nycflights13 (CC0), compiled by Hadley Wickham from the US Bureau of Transportation Statistics.
 """
 
+import logging
 import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
-import dask.dataframe as dd
 import pandas as pd
 from distributed import Client, LocalCluster
 from sklearn.metrics import roc_auc_score
@@ -31,7 +31,7 @@ def read_flights():
         .merge(weather[["origin", "time_hour", *WEATHER]], how="left")
         .merge(planes[["tailnum", "seats", "manufacturer"]], how="left")
     )
-    weekday = pd.to_datetime(table[["year", "month", "day"]]).dt.weekday
+    weekday = pd.to_datetime(table[["year", "month", "day"]]).dt.day_of_week
     return table[[*SCHEDULE, *WEATHER, "seats", "manufacturer"]].assign(
         weekday=weekday, late=table.arr_delay > 15
     )
@@ -42,17 +42,17 @@ def main(output):
     flights = read_flights()
 
     def months(first, last):
-        return dd.from_pandas(flights[flights.month.between(first, last)].drop(columns="month"), 4)
+        return flights[flights.month.between(first, last)].drop(columns="month")
 
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    december = months(12, 12)
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
     with LocalCluster(n_workers=4, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
         with dxgb.performance_report(output / "run.html"):
             old = dxgb.train(client, PARAMS, months(1, 6), "late", num_boost_round=40)
-            options = {"xgb_model": old, "eval_set": {"November": (months(11, 11), "late")}, "n_workers": 4}
-            model = dxgb.train(client, PARAMS, months(7, 10), "late", num_boost_round=40, **options)
-        december = months(12, 12)
-        for name, each in (("January to June", old), ("warm-started on July to October", model)):
-            score = roc_auc_score(december.late.compute(), dxgb.predict(client, each, december).compute())
+            options = {"xgb_model": old, "eval_set": {"December": (december, "late")}, "n_workers": 4}
+            model = dxgb.train(client, PARAMS, months(7, 11), "late", num_boost_round=40, **options)
+        for name, each in (("January to June", old), ("warm-started on July to November", model)):
+            score = roc_auc_score(december.late, dxgb.predict(client, each, december))
             print(f"AUC in December, {name}: {score:.4f}")
     model.save_model(output / "flights.ubj")
     print(f"The model and the report are in {output}.")

@@ -143,3 +143,14 @@ def test_large_integer_categories_must_keep_their_dtype(client):
     np.testing.assert_allclose(dxgb.predict(client, model, table), table.y, atol=0.05)
     with pytest.raises(ValueError, match="category dtype"):
         dxgb.predict(client, model, table.astype(int))
+
+
+def test_a_column_of_gaps_may_turn_out_to_be_text(client):
+    empty, filled = rows("a", gaps=1), rows("abc", seed=1)
+    old = dxgb.train(client, {}, empty, "y", eval_set=[(filled, "y")])
+    np.testing.assert_array_equal(
+        dxgb.predict(client, old, filled), dxgb.predict(client, old, filled.assign(kind=None))
+    )
+    model = dxgb.train(client, {}, filled, "y", xgb_model=old[:6], num_boost_round=30, n_workers=2)
+    np.testing.assert_allclose(margins(model, as_categories(filled)), filled.y, atol=0.1)
+    assert model.attributes() == {"dxgb_stages": '[{"rounds": 6, "rows": 600}, {"rounds": 30, "rows": 600}]'}

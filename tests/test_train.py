@@ -249,6 +249,8 @@ def test_xgboosts_warnings_reach_the_caller_once(client):
     [
         ({"evals": []}, "eval_set="),
         ({"num_boost_round": 0}, "at least 1"),
+        ({"dmatrix_kwargs": 100}, "num_boost_round="),
+        ({"labels": frame(50).y}, "also among the features"),
         ({"n_workers": 0}, "n_workers is 0"),
         ({"early_stopping_rounds": 3}, "needs validation data"),
         ({"params": {"subsample": 2}}, "subsample is 2"),

@@ -39,7 +39,7 @@ def agree(
 ) -> Agreement:
     contents, custom = train.contents, request.hooks.objective is not None
     check_trainable(contents)
-    schema = full_schema = contents.schema.settled() if old is None else old.extended_schema(contents.schema)
+    schema = full_schema = contents.schema if old is None else old.extended_schema(contents.schema)
     for name, summary in validation.items():
         if not summary.rows:
             raise InputError(f'The validation set "{name}" has no rows. Check its filters, or leave it out.')
@@ -68,7 +68,7 @@ def agree(
         classes=classes,
         feature_weights=_feature_weights(request.train.feature_weights, sources),
         old_rounds=old.rounds if old else 0,
-        old_attributes=_attributes(old, classes, request.train.reading.missing),
+        old_attributes=_attributes(old, classes, request.train.reading.missing, schema.blank),
         rows=train.rows,
         validation_rows={name: summary.rows for name, summary in validation.items()},
         early_stopping_rounds=request.early_stopping_rounds,
@@ -86,11 +86,17 @@ def agree(
     return Agreement(job, kept["edges"][1], document, old_bytes, old_tag, encoding, identity)
 
 
-def _attributes(old: OldModel | None, classes: Any, missing: float | None) -> dict[str, str]:
+def _attributes(
+    old: OldModel | None, classes: Any, missing: float | None, blank: list[int]
+) -> dict[str, str]:
     """An old best round is left out: XGBoost's estimators would ignore the new trees for it."""
     notes = dict(old.document.learner["attributes"]) if old else {}
-    for stale in ("best_iteration", "best_score", attributes.MISSING):
+    for stale in ("best_iteration", "best_score", attributes.MISSING, attributes.BLANK):
         notes.pop(stale, None)
+    if old is not None:
+        notes[attributes.STAGES] = json.dumps(old.stages)
+    if blank:
+        notes[attributes.BLANK] = json.dumps(blank)
     if classes is not None:
         notes[attributes.CLASSES] = json.dumps(classes.tolist(), default=str, ensure_ascii=False)
     if missing is not None and not np.isnan(missing):

@@ -5,12 +5,17 @@ from typing import Any
 
 import xgboost
 
-STAGES, CLASSES, MISSING = "dxgb_stages", "dxgb_classes", "dxgb_missing"
+STAGES, CLASSES, MISSING, BLANK = "dxgb_stages", "dxgb_classes", "dxgb_missing", "dxgb_blank_columns"
 
 
 def stages(booster: xgboost.Booster) -> list[dict[str, int]]:
     """The rounds and rows of each training that made the model, oldest first."""
-    return list(_read(booster, STAGES) or [])
+    found, left = [], booster.num_boosted_rounds()
+    for stage in _read(booster, STAGES) or ():
+        if left > 0:  # the model may have been cut at its best round since
+            found.append(stage | {"rounds": min(left, stage["rounds"])})
+        left -= stage["rounds"]
+    return found
 
 
 def classes(booster: xgboost.Booster) -> list[Any] | None:
@@ -23,6 +28,11 @@ def missing(booster: xgboost.Booster) -> float | None:
     """The value that stood for a gap in the training data, if it was not NaN."""
     value: float | None = _read(booster, MISSING)
     return value
+
+
+def blank_columns(booster: xgboost.Booster) -> list[int]:
+    """Those that have held nothing but gaps, and may yet turn out to be numbers or categories."""
+    return list(_read(booster, BLANK) or ())
 
 
 def _read(booster: xgboost.Booster, name: str) -> Any:

@@ -10,7 +10,7 @@ import xgboost
 
 from dxgb.boosting import attributes, compat
 from dxgb.boosting.document import Document
-from dxgb.data.schema import CATEGORICAL, Schema, are_text
+from dxgb.data.schema import BLANK, CATEGORICAL, Schema, are_text
 from dxgb.errors import InputError
 
 _INTEGER_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], start=9))
@@ -18,13 +18,15 @@ _TYPE_NUMBERS = {np.dtype(name): number for number, name in _INTEGER_TYPES.items
 
 
 def schema_of(booster: xgboost.Booster, document: Document | None = None) -> Schema:
-    names, types = booster.feature_names, booster.feature_types
+    names, types = tuple(booster.feature_names or ()), list(booster.feature_types or ())
+    for index in attributes.blank_columns(booster) if types else ():
+        types[index] = BLANK
     categories = {}
-    if CATEGORICAL in (types or ()):
+    if CATEGORICAL in types:
         encodings = (document or Document.of(booster)).model.get("cats", {}).get("enc", [])
         ours = bool(attributes.stages(booster))
         categories = {i: found for i, entry in enumerate(encodings) if len(found := _decode(entry, ours))}
-    return Schema(booster.num_features(), names and tuple(names), types and tuple(types), categories)  # type: ignore[arg-type]
+    return Schema(booster.num_features(), names or None, tuple(types) or None, categories)
 
 
 def write(document: Document, schema: Schema) -> None:

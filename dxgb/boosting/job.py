@@ -76,6 +76,7 @@ class Job:
     def sign(self, booster: xgboost.Booster, notes: Mapping[str, str]) -> xgboost.Booster:
         """Give a model its names, attributes and parameters."""
         booster.feature_names = self.schema.names and list(self.schema.names)
+        booster.feature_types = list(self.schema.settled().types or ()) or None
         booster.set_attr(**dict.fromkeys(booster.attributes()))
         booster.set_attr(**{**self.old_attributes, **notes})
         self._record_stage(booster)

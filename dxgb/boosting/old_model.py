@@ -11,7 +11,7 @@ from dxgb.boosting import attributes, compat, dictionary
 from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.model_files import load_model, missing_value
 from dxgb.data.fields import class_names
-from dxgb.data.schema import Schema, extend
+from dxgb.data.schema import Schema, extend, fill_blanks
 from dxgb.errors import InputError, listing
 
 
@@ -25,6 +25,7 @@ class OldModel:
         self.document = Document.of(booster)
         self.schema = dictionary.schema_of(booster, self.document)
         self.rounds = booster.num_boosted_rounds()
+        self.stages = attributes.stages(booster)
         self.missing = missing_value(source, booster)
         names = attributes.classes(booster)
         self.classes: pd.Index | None = None if names is None else class_names(names)
@@ -68,7 +69,7 @@ class OldModel:
                 + (f", and lacks the model's {listing(lacking)}" if lacking else "")
                 + ". Pass the columns that it was trained on, or train a new model."
             )
-        schema = extend(self.schema, data)
+        schema = fill_blanks(extend(self.schema, data), data)
         if set(data.categorical) - set(schema.categorical) and not data.categories:
             raise InputError("feature_types has categorical columns that the old model holds as numbers.")
         return Schema(schema.width, schema.names or data.names, schema.types, schema.categories)

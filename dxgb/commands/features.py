@@ -8,6 +8,7 @@ import xgboost
 from dxgb.boosting.dictionary import schema_of
 from dxgb.data.files.columns import Column, Kind
 from dxgb.data.files.reading import Table
+from dxgb.data.schema import BLANK
 from dxgb.errors import InputError, listing
 
 DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
@@ -27,7 +28,9 @@ def model_features(booster: xgboost.Booster, table: Table, not_features: Sequenc
     columns = []
     for index, name in enumerate(names):
         known = schema.categories.get(index)
-        if known is None:
+        if schema.type(index) == BLANK:
+            columns.append(Column(name))
+        elif known is None:
             columns.append(Column(name, Kind.NUMBER))
         elif known.dtype == object:
             columns.append(Column(name, Kind.CATEGORY, tuple(known)))

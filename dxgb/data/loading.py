@@ -48,6 +48,8 @@ def load(partition: int, reading: Reading, given: Any, *parts: Any) -> Block:
     paired = all(_matches(part, rows, index) for part in beside.values())
     columns |= beside if paired else {}
     fields, classes = encode_fields(columns, partition, reading.as_classes)
+    if LABEL in beside and paired and index is not None:
+        _check_label_is_no_feature(table, beside[LABEL])
     if beside and index is not None:
         fields[_INDEX] = _hash_index(index)
     return Block(
@@ -114,6 +116,15 @@ def _check_values(values: Values, schema: Schema, partition: int) -> None:
                 f"Partition {partition} has {codes[bad][0]:g} in {schema.column(index)}, which feature_types "
                 "calls categorical. Use whole codes from 0, or give the column the category dtype."
             )
+
+
+def _check_label_is_no_feature(frame: pd.DataFrame, labels: Any) -> None:
+    name = getattr(labels, "name", None)
+    if name is not None and name in frame.columns and labels.equals(frame[name]) and labels.nunique() > 1:
+        raise InputError(
+            f'The labels are also among the features, as column "{name}", so the model would only copy '
+            f'them. Pass the labels as "{name}", or drop that column from the data.'
+        )
 
 
 def _is_view(values: Values, table: Any) -> bool:

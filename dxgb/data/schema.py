@@ -43,8 +43,12 @@ class Schema:
     def categorical(self) -> list[int]:
         return [index for index, kind in enumerate(self.types or ()) if kind == CATEGORICAL]
 
+    @property
+    def blank(self) -> list[int]:
+        return [index for index, kind in enumerate(self.types or ()) if kind == BLANK]
+
     def settled(self) -> "Schema":
-        """The schema of a new model: a column of gaps counts as numbers."""
+        """As XGBoost is told it: a column of gaps counts as numbers."""
         return replace(self, types=self.types and tuple(kind or "float" for kind in self.types))
 
     def to_json(self) -> list[Any]:
@@ -101,6 +105,16 @@ def extend(model: Schema, data: Schema) -> Schema:
     return replace(model, categories=categories)
 
 
+def fill_blanks(model: Schema, data: Schema) -> Schema:
+    """`model`, in which a column that has had only gaps becomes what `data` has there."""
+    sources, types, categories = match_columns(model, data, "The data"), list(model.types or ()), {}
+    for index in model.blank:
+        types[index] = data.type(sources[index])
+        if sources[index] in data.categories:
+            categories[index] = data.categories[sources[index]]
+    return replace(model, types=tuple(types) or None, categories={**model.categories, **categories})
+
+
 def match_columns(model: Schema, data: Schema, what: str) -> list[int] | range:
     """For each of the model's columns, the data's column that feeds it: by name if both have names."""
     sources: list[int] | range = range(model.width)
@@ -120,6 +134,8 @@ def match_columns(model: Schema, data: Schema, what: str) -> list[int] | range:
 
 def _check_column(model: Schema, index: int, data: Schema, source: int, what: str) -> None:
     known, seen = model.categories.get(index), data.categories.get(source)
+    if model.type(index) == BLANK:  # no tree splits on it, so anything will do
+        return
     if known is not None and seen is not None:
         _check_same_kind(known, seen, model.column(index))
     elif seen is not None:

@@ -95,7 +95,7 @@ def build_matrix(
     shard: Shard, storage: Storage, edges: Values, max_bin: int, threads: int, check: Callable[[], None]
 ) -> xgboost.DMatrix:
     """`check` is called between batches, and raises to stop the work."""
-    types = list(shard.schema.types) if shard.schema.types else None
+    types = list(shard.schema.settled().types or ()) or None
     common: dict[str, Any] = {"nthread": threads, "enable_categorical": True}
     if storage is Storage.RAW:
         matrix = xgboost.DMatrix(stack(list(shard.batches())), feature_types=types, **common)

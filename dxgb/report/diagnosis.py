@@ -45,7 +45,7 @@ _COSTLY_PHASES = (
         (Phase.LOADING,),
         0.35,
         "Computing and reading the input",
-        "Read only the columns you need, prefer Parquet to CSV, and prepare the data once with "
+        "Read only the columns you need, convert any CSV to Parquet, and prepare the data once with "
         "dxgb.Dataset if you train on it again.",
     ),
     _CostlyPhase(
