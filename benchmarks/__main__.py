@@ -5,6 +5,7 @@ import os
 import platform
 import statistics
 import sys
+import time
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -18,10 +19,13 @@ for module in (data, measure, workflows):  # a real cluster need not have this f
     cloudpickle.register_pickle_by_value(module)
 
 
-def time_workflow(client, workflow, scale, repeats):
+def time_workflow(client, workflow, scale, repeats, budget):
     for contenders, score in workflow.set_up(client, scale):
         runs = {name: [] for name in contenders}
+        began = time.monotonic()
         for turn in range(repeats):
+            if turn >= 2 and time.monotonic() - began > budget:
+                break
             for name in list(contenders)[:: -1 if turn % 2 else 1]:
                 result, seconds, memory = measure.measure(client, contenders[name])
                 runs[name].append((seconds, memory, float(score(result))))
@@ -39,10 +43,11 @@ def time_workflow(client, workflow, scale, repeats):
 @click.argument("names", nargs=-1, type=click.Choice(list(workflows.WORKFLOWS)))
 @click.option("--quick", is_flag=True, help="A tenth of the rows, once.")
 @click.option("--scale", default=1.0, help="Multiplies the rows.")
-@click.option("--repeats", default=3)
+@click.option("--repeats", default=5)
+@click.option("--budget", default=15.0, help="Seconds after which a workflow gets no more than two turns.")
 @click.option("--scheduler", help="A running cluster, in place of two local one-thread workers.")
 @click.option("--output", default="benchmark-output", type=Path, help="Gets results.json, .md and .svg.")
-def main(names, quick, scale, repeats, scheduler, output):
+def main(names, quick, scale, repeats, budget, scheduler, output):
     warnings.simplefilter("ignore")
     scale, repeats = (0.1, 1) if quick else (scale, repeats)
     record = {
@@ -53,11 +58,13 @@ def main(names, quick, scale, repeats, scheduler, output):
     }
     with measure.connect(scheduler) as client:
         record["threads"] = list(client.nthreads().values())
-        time_workflow(client, workflows.WORKFLOWS["small"], 1, 1)  # imports, on both sides
+        time_workflow(client, workflows.WORKFLOWS["small"], 1, 1, 0)  # imports, on both sides
         for name in names or workflows.WORKFLOWS:
             workflow = workflows.WORKFLOWS[name]
             entry = {"title": workflow.title, "floor": workflow.floor, "headline": workflow.headline}
-            record["workflows"][name] = entry | {"runs": time_workflow(client, workflow, scale, repeats)}
+            record["workflows"][name] = entry | {
+                "runs": time_workflow(client, workflow, scale, repeats, budget)
+            }
             print(results.row(record["workflows"][name]), file=sys.stderr, flush=True)
     output.mkdir(exist_ok=True)
     (output / "results.json").write_text(json.dumps(record, indent=1) + "\n")

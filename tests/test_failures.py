@@ -226,8 +226,9 @@ def test_a_stray_connection_to_the_tracker_does_not_hang_the_run(client, monkeyp
 
 def test_an_adaptive_cluster_starts_from_nothing_and_keeps_the_ranks():
     with start_cluster(0) as cluster, Client(cluster) as client, recorded_events() as events:
-        cluster.adapt(minimum=0, maximum=2, interval="100ms", wait_count=10)
+        adaptive = cluster.adapt(minimum=0, maximum=2, interval="100ms", wait_count=10)
         model = dxgb.train(client, BINARY, FEATURES, LABELS, callbacks=[paced(0.3)], n_workers=2)
+        adaptive.stop()
     assert [len(event.ranks) for event in of_kind(events, AttemptStarted)] == [2]
     assert_same_model(model, expected(), FEATURES)
 
