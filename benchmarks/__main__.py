@@ -24,9 +24,9 @@ def time_workflow(client, workflow, scale, repeats, budget):
         runs = {name: [] for name in contenders}
         began = time.monotonic()
         for turn in range(repeats):
-            if turn >= 2 and time.monotonic() - began > budget:
+            if turn >= (3 if workflow.headline else 2) and time.monotonic() - began > budget:
                 break
-            for name in list(contenders)[:: -1 if turn % 2 else 1]:
+            for name in list(results.PAIR if turn else contenders)[:: -1 if turn % 2 else 1]:
                 result, seconds, memory = measure.measure(client, contenders[name])
                 runs[name].append((seconds, memory, float(score(result))))
     return {
@@ -44,7 +44,9 @@ def time_workflow(client, workflow, scale, repeats, budget):
 @click.option("--quick", is_flag=True, help="A tenth of the rows, once.")
 @click.option("--scale", default=1.0, help="Multiplies the rows.")
 @click.option("--repeats", default=5)
-@click.option("--budget", default=15.0, help="Seconds after which a workflow gets no more than two turns.")
+@click.option(
+    "--budget", default=15.0, help="Seconds after which a workflow ends, once it has had its least turns."
+)
 @click.option("--scheduler", help="A running cluster, in place of two local one-thread workers.")
 @click.option("--output", default="benchmark-output", type=Path, help="Gets results.json, .md and .svg.")
 def main(names, quick, scale, repeats, budget, scheduler, output):

@@ -74,17 +74,9 @@ class Scorer:
 
 def auc(predictions: Array, positive: Array) -> float:
     """The share of positive and negative pairs that are in order, with ties as a half."""
-    # One sort of integers that order as the floats do, with the label as their last bit.
-    bits = (predictions + np.float32(0)).view(np.int32)
-    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 1 | positive
-    keys.sort()
-    positives = np.count_nonzero(positive)
-    in_order = int(np.flatnonzero(keys & 1).sum()) - positives * (positives - 1) // 2
-    last_negatives = np.flatnonzero((keys[1:] ^ keys[:-1]) == 1)
-    tied_negatives = last_negatives + 1 - np.searchsorted(keys, keys[last_negatives])
-    tied_positives = np.searchsorted(keys, keys[last_negatives + 1], "right") - last_negatives - 1
-    ties = int((tied_negatives * tied_positives).sum())
-    return float((in_order - ties / 2) / (positives * (len(keys) - positives)))
+    positives, negatives = np.sort(predictions.compress(positive)), np.sort(predictions.compress(~positive))
+    below = sum(int(np.searchsorted(negatives, positives, side).sum()) for side in ("left", "right"))
+    return below / (2 * len(positives) * len(negatives))
 
 
 def _is_plain_binary(params: Mapping[str, Any], fields: dict[str, Array]) -> bool:
