@@ -110,7 +110,7 @@ def soak(runs, seed):
 
 
 @main.command()
-@click.option("--rounds", default=2200, help="Enough for a minute.")
+@click.option("--rounds", default=1000, help="Enough for a minute.")
 def kill(rounds):
     """One worker is killed halfway, and its nanny replaces it."""
     with connect() as client:
@@ -143,7 +143,7 @@ def overhead(repeats):
                 dxgb.performance_report(f"{folder}/run.html") if name == "report" else nullcontext(),
             ):
                 began = time.perf_counter()
-                ours(client, X, y, rounds=200, checkpoint=folder if name == "checkpoint" else None)
+                ours(client, X, y, rounds=100, checkpoint=folder if name == "checkpoint" else None)
                 seconds[name].append(time.perf_counter() - began)
     for name, each in seconds.items():
         print(f"{name}: {statistics.median(each):.2f} s ({min(each):.2f}-{max(each):.2f})")

@@ -10,6 +10,8 @@ import pytest
 import xgboost
 
 import dxgb
+from dxgb.boosting.checkpoint import CheckpointFolder
+from dxgb.boosting.job import Segment
 from dxgb.events import AttemptStarted, Notice
 from tests.clusters import of_kind, recorded_events, wait_until
 from tests.faults import raise_at
@@ -127,3 +129,17 @@ def test_what_a_callback_has_set_holds_after_a_resume(client, tmp_path):
     model, first_round = call(client, tmp_path, callbacks=[SlowDown()])
     assert first_round == 4
     assert_same_model(model, call(client, None, callbacks=[SlowDown()])[0], FEATURES)
+
+
+def test_a_file_of_format_1_opens(tmp_path):
+    model = bytes(oracle(SAMPLED, FEATURES, LABELS, 1).save_raw())
+    (folder := tmp_path / f"run-{'a' * 24}").mkdir()
+    with zipfile.ZipFile(folder / "rounds-0000000-0000001.zip", "w") as archive:
+        archive.writestr("model.ubj", model)
+        archive.writestr(
+            "rounds.json",
+            '{"format_version": 1, "first_round": 0, "scores": [{"valid": {"auc": 0.75}}], '
+            '"attributes": {"best_iteration": "0"}, "settings": {"eta": "0.1"}}',
+        )
+    expected = Segment(0, model, [{"valid": {"auc": 0.75}}], (), {"best_iteration": "0"}, {"eta": "0.1"})
+    assert CheckpointFolder(tmp_path).read("a" * 64) == [expected]

@@ -13,6 +13,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client, get_worker, worker_client
+from distributed.utils import silence_logging_cmgr
 
 from dxgb.errors import InputError
 from dxgb.report.recording import before_closing
@@ -34,7 +35,8 @@ def current_client(client: Client | None = None) -> Client | None:
 @contextmanager
 def embedded_client(n_workers: int | None = None) -> Iterator[Client]:
     """A cluster on loopback: `n_workers` processes, or by default one worker inside this process."""
-    with _main_hidden_from_children(), _start_cluster(n_workers) as cluster, Client(cluster) as client:
+    quiet = silence_logging_cmgr(logging.CRITICAL)  # the cluster's own silence ends before its last words
+    with quiet, _main_hidden_from_children(), _start_cluster(n_workers) as cluster, Client(cluster) as client:
         try:
             yield client
         finally:

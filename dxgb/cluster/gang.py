@@ -75,7 +75,7 @@ class Gang:
         return True
 
     async def close(self) -> None:
-        """Stop the ranks, take the rounds they had finished, and raise the first cause if a rank has it."""
+        """Stop the ranks, and take the rounds that they had finished and their reasons for ending."""
         session = self._session
         try:
             if running := [address for address in self._addresses if self._stage(address) is not Stage.ENDED]:

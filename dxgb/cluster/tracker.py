@@ -19,12 +19,22 @@ class Tracker:
         self._rabit: RabitTracker | None = None
         self._lingering: set[int] = set()
         self._address = _local_address(host) or _local_address(fallback) or fallback
-        self._placeholder = self._listen(port)
+        family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
+        try:
+            self._placeholder = socket.create_server((self._address, port), family=family, backlog=4096)
+        except OSError as error:
+            raise ClusterError(
+                f"The tracker cannot listen at {self._address}, port {port}: "
+                f"{os.strerror(error.errno or 0)}. Free the port, or set dxgb.tracker.port to another."
+            ) from None
         self.port: int = self._placeholder.getsockname()[1]
 
     def start(self, ranks: int) -> None:
-        self._placeholder.close()
-        with self._listen(self.port) as listener:
+        with self._placeholder as listener:
+            listener.setblocking(False)
+            with suppress(BlockingIOError):
+                while True:  # the workers' probes
+                    listener.accept()[0].close()
             before = sockets.inodes()
             self._rabit = RabitTracker(ranks, self._address, sortby="task")
             sockets.swap_listener(sockets.inodes() - before, listener)
@@ -45,17 +55,6 @@ class Tracker:
             sockets.sever(sockets.on_port(self.port)[1])  # after the listener, so that none is missed
             with suppress(xgboost.core.XGBoostError), xgboost.config_context(verbosity=0):
                 rabit.free()
-
-    def _listen(self, port: int) -> socket.socket:
-        family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
-        try:
-            return socket.create_server((self._address, port), family=family, backlog=4096)
-        except OSError as error:
-            raise ClusterError(
-                f"The tracker cannot listen at {self._address}, port {port}: "
-                f"{os.strerror(error.errno or 0)}. "
-                "Free the port, or set dxgb.tracker.port to another, or to 0."
-            ) from None
 
 
 def probe(host: str, port: int, seconds: float) -> tuple[str | None, str]:

@@ -1,0 +1,55 @@
+"""Raw data waits on disk, and binned data goes there if it must."""
+
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import get_worker
+
+import dxgb
+from dxgb.cluster import sizing
+from dxgb.events import Notice
+from tests.clusters import leftovers, of_kind, recorded_events, wait_until
+from tests.faults import AtRounds
+from tests.samples import SAMPLED, assert_same_model, binary, chunked
+
+
+def list_scratch_into(path):
+    def action(_):
+        files = Path(get_worker().local_directory).glob("dxgb-*")
+        path.write_text("\n".join(f"{file.name} {file.stat().st_size}" for file in files))
+
+    return AtRounds([1], action)
+
+
+def test_lazy_partitions_wait_on_disk_and_give_the_model_of_persisted_ones(client, tmp_path):
+    X = da.random.default_rng(0).random((400_000, 50), np.float32, chunks=(50_000, 50))
+    y = X[:, 0] + X[:, 1]
+    options = {"num_boost_round": 2, "n_workers": 1, "callbacks": [list_scratch_into(tmp_path / "files")]}
+    spooled = dxgb.train(client, {"max_bin": 16}, X, y, **options)
+    on_disk = sum(int(line.split()[1]) for line in (tmp_path / "files").read_text().splitlines())
+    assert on_disk >= X.nbytes - 32 * 2**20
+    wait_until(lambda: not leftovers(client))
+    persisted = dxgb.train(client, {"max_bin": 16}, *client.persist([X, y]), num_boost_round=2, n_workers=4)
+    assert_same_model(spooled, persisted, X[:1000].compute())
+
+
+def test_external_memory_gives_the_same_model_cold_and_warm(client, tmp_path, monkeypatch):
+    features, labels = binary(levels=None)
+    features[::5, 1] = np.nan
+    data = chunked(features, labels)
+    expected = dxgb.train(client, SAMPLED, *data, num_boost_round=20)
+    monkeypatch.setattr(sizing.Workload, "memory_bytes", lambda *_: 2**40)
+    with recorded_events() as events:
+        half = dxgb.train(client, SAMPLED, *data, callbacks=[list_scratch_into(tmp_path / "files")])
+    assert ".page" in (tmp_path / "files").read_text()
+    assert any("external memory" in notice.text for notice in of_kind(events, Notice))
+    assert_same_model(dxgb.train(client, SAMPLED, *data, xgb_model=half, n_workers=2), expected, features)
+    wait_until(lambda: not leftovers(client))
+
+
+def test_a_disk_that_is_too_small_is_refused_with_the_figures(client, monkeypatch):
+    monkeypatch.setattr(sizing.Workload, "matrix_bytes", lambda _: 2**51)
+    with pytest.raises(dxgb.ClusterError, match=r"needs 1,073,741,824 MiB in \S+, which has [\d,]+ MiB free"):
+        dxgb.train(client, {}, *binary(), n_workers=2)
