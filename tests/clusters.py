@@ -5,10 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+import dask
 from distributed import LocalCluster, wait
 
 from dxgb.cluster import sockets
 from dxgb.events import EventLog
+
+# A LocalCluster closes a nanny for good if its worker is absent 15 s after a death, as it is after another.
+dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})
 
 
 def start_cluster(n_workers, **options):

@@ -21,13 +21,7 @@ def strike(marker, number=signal.SIGKILL):
     """Signal the calling worker, unless that has been done. The marker gets its process id."""
     if once(marker):
         Path(marker).write_text(str(os.getpid()))
-        kill(os.getpid(), number)
-
-
-def kill(pid, number=signal.SIGKILL):
-    # A nanny does not replace a worker that dies before it has seen it start, and it looks every 50 ms.
-    time.sleep(0.4)
-    os.kill(pid, number)
+        os.kill(os.getpid(), number)
 
 
 class AtRounds(xgboost.callback.TrainingCallback):

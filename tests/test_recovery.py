@@ -12,7 +12,7 @@ from distributed import Client
 import dxgb
 from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
-from tests.faults import AtRounds, kill, kill_at, once, strike_in
+from tests.faults import AtRounds, kill_at, once, strike_in
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, frame, oracle
 
 FEATURES, LABELS = binary(3000, levels=None)
@@ -139,7 +139,7 @@ def test_a_frozen_worker_is_given_up_and_a_slow_one_is_not(client, undisturbed, 
 
 
 def test_a_spent_budget_names_the_worker_and_carries_the_model(client):
-    always = AtRounds([4], lambda _: kill(os.getpid()), rank=1)
+    always = AtRounds([4], lambda _: os.kill(os.getpid(), signal.SIGKILL), rank=1)
     with dask.config.set({"dxgb.restarts": 1}), pytest.raises(dxgb.RecoveryError) as caught:
         run(client, callbacks=[always])
     assert caught.match(r"after 4 of 60 rounds.* worker tcp://127.0.0.1:\d+ left the cluster")
