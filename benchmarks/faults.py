@@ -13,6 +13,7 @@ from contextlib import nullcontext, suppress
 import click
 import dask
 import numpy as np
+from distributed.utils import get_mp_context
 
 import dxgb
 from benchmarks import data
@@ -47,6 +48,9 @@ def soak(runs, seed):
     choice, (features, labels), tally = random.Random(seed), data.binary(20_000, 12, 0), Counter()
     params = PARAMS | {"subsample": 0.8, "colsample_bynode": 0.8, "eval_metric": "auc", "max_depth": 4}
     settings = {"dxgb.timeouts.silence": "4s", "dxgb.timeouts.replacement": "0s"}
+    # A replacement that is forked with its imports done starts in a tenth of the time.
+    dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    get_mp_context().set_forkserver_preload(["dxgb.cluster.station", "tests.faults"])
     with connect(workers=3) as client, dask.config.set(settings):
         old = ours(client, features, labels, params=params, rounds=3)
 
@@ -70,7 +74,6 @@ def soak(runs, seed):
         duration, slowest = time.monotonic() - began, 0
         for number in range(runs):
             client.wait_for_workers(3)
-            ours(client, features[:9], labels[:9], rounds=1, n_workers=3)  # a new worker imports XGBoost
             (fault,), local = choice.choices(list(FAULTS), list(FAULTS.values())), choice.random() < 0.3
             count = {"none": 0, "error": 0, "two kills": 2}.get(fault, 1)
             victims = choice.sample(sorted(client.run(os.getpid).items()), count)

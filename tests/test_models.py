@@ -62,7 +62,7 @@ CASES = {
     "ranking": case("rank:ndcg", YES, RANK_METRICS, {"qid": QUERY}),
     "weighted ranking": case("rank:pairwise", CLASS, (), {"qid": QUERY, "weight": WEIGHTS[QUERY]}),
     "monotone": case("reg:squarederror", TARGET, monotone_constraints=(0, 1, -1, 0, 0)),
-    "interactions": case("reg:squarederror", TARGET, interaction_constraints=[[0, 2], [1, 3, 4]]),
+    "interactions": case("reg:squarederror", TARGET, interaction_constraints="[[0, 2], [1, 3, 4]]"),
     "lossguide": case("reg:squarederror", TARGET, grow_policy="lossguide", max_leaves=7, max_depth=0),
     "forest": case("reg:squarederror", TARGET, num_parallel_tree=3),
     "approx": case("binary:logistic", YES, ["auc", "logloss"], tree_method="approx"),

@@ -104,7 +104,10 @@ def _treeless(params: Mapping[str, Any], outputs: int, metrics: Sequence[str]) -
     with xgboost.config_context(verbosity=0):
         # XGBoost evaluates only a model that has had a round.
         booster = xgboost.Booster(kept, [seed])
-        booster.boost(seed, 0, grad=np.zeros((1, outputs)), hess=np.ones((1, outputs)))
+        if params["objective"] in ("reg:absoluteerror", "reg:quantileerror"):
+            booster.update(seed, 0)  # given gradients crash XGBoost 3.2 here
+        else:
+            booster.boost(seed, 0, grad=np.zeros((1, outputs)), hess=np.ones((1, outputs)))
         document = Document.of(booster)
         document.drop_trees()
         booster = document.booster()
