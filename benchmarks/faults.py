@@ -103,12 +103,16 @@ def soak(runs, seed):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
                 wait_until(lambda address=address: address not in client.nthreads())
-            wait_until(lambda: not leftovers(client))
+            try:
+                wait_until(lambda: not leftovers(client), 5)
+            except AssertionError:
+                outcome = "LEAKS"
+                print(leftovers(client))
             tally[fault, outcome] += 1
             tally["attempts", "failed"] += len(of_kind(events, AttemptFailed))
             print(number, fault, outcome, f"{time.monotonic() - began:.1f} s", flush=True)
     print(dict(sorted(tally.items())), f"slowest run {slowest:.1f} s")
-    if any((outcome == "raised") != (fault == "error") or outcome == "DIFFERS" for fault, outcome in tally):
+    if any((outcome == "raised") != (fault == "error") or outcome.isupper() for fault, outcome in tally):
         raise click.ClickException("A run had the wrong outcome.")
 
 

@@ -25,6 +25,8 @@ from dxgb.events import RankStatus
 
 Holdings = tuple[Holding, Mapping[str, Holding]]  # training, and validation by name
 
+_SEVER_SECONDS = 30
+
 
 class Stage(IntEnum):
     QUEUED = 0
@@ -75,6 +77,10 @@ class Rank:
         self._released, self._stopped = threading.Event(), threading.Event()
         self._changed, self._loop = asyncio.Event(), asyncio.get_running_loop()
 
+    @property
+    def ended(self) -> bool:
+        return self._stage is Stage.ENDED
+
     def release(self, invitation: Invitation | None) -> None:
         """Start boosting. A lone rank needs no collective."""
         self._invitation = invitation
@@ -99,19 +105,19 @@ class Rank:
         if self._stage is Stage.QUEUED:
             self._outcome, self._stage = {"broken": "it was stopped"}, Stage.ENDED
             self._changed.set()
-        while self._stage is not Stage.ENDED:
+        deadline = self._loop.time() + _SEVER_SECONDS
+        while not self.ended and self._loop.time() < deadline:
             self._membership.sever()
             await asyncio.sleep(0.02)
 
-    def work(self, hold: Callable[[], Holdings], threads: int, turn: threading.Lock) -> None:
-        """`turn` keeps a rank off the matrices while one of an earlier attempt is still winding down."""
+    def work(self, hold: Callable[[], Holdings], threads: int) -> None:
         try:
             self._check()
             self._enter(Stage.PREPARING)
             verbosity = int(self._orders.job.recipe.params.get("verbosity", 1))
             # XGBoost takes no more threads than OpenMP's setting, which a nanny makes 1.
             xgboost.set_config(nthread=threads)
-            with turn, compat.messages_to(self._messages.append), xgboost.config_context(verbosity=verbosity):
+            with compat.messages_to(self._messages.append), xgboost.config_context(verbosity=verbosity):
                 self._boost(hold(), threads)
         except BaseException as error:
             if isinstance(error, _StoppedError) or compat.is_collective_error(error):

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import os
 import platform
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -76,7 +75,7 @@ class Station:
         self._models: dict[str, bytes] = {}  # by run
         self._holdings: dict[Slot, Holding] = {}
         self._owners: dict[str, str] = {}  # the client of each run and data set
-        self._turn = threading.Lock()
+        self._working: set[Rank] = set()
         self._stopping: set[asyncio.Task[None]] = set()
 
     async def greet(self, clean_up: bool) -> tuple[dict[str, str], scratch.Freed]:
@@ -96,6 +95,10 @@ class Station:
         """Expect a rank. Returns the keys of what this worker holds already."""
         orders = replace(orders, start=replace(orders.start, old=self._models.get(orders.run)))
         self._owners |= dict.fromkeys([orders.run, *(token for token, _ in slots)], client)
+        # A rank of an earlier attempt that is still winding down keeps its matrices, and is not waited for.
+        if any(not rank.ended for rank in list(self._working)):
+            for slot in slots:
+                self._holdings.pop(slot, None)
         self._ranks[attempt] = orders.run, Rank(orders, self._lives)
         return {slot: self._holdings[slot].key for slot in slots if slot in self._holdings}
 
@@ -138,7 +141,9 @@ class Station:
 
         # A rank that kept its thread could block a task that one of its peers is waiting for.
         secede()
-        entry[1].work(hold, threads, self._turn)
+        self._working.add(entry[1])
+        entry[1].work(hold, threads)
+        self._working.discard(entry[1])
 
     def _hold(self, share: Share, blocks: Any, rank: Rank) -> Holding:
         if share.slot in self._holdings and self._holdings[share.slot].key == share.key:

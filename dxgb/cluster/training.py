@@ -1,6 +1,7 @@
 """One training from start to end, through any number of lost workers."""
 
 import asyncio
+import traceback
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -82,7 +83,7 @@ class Training:
                     log.enter(Phase.FINISHING)
                     return self._ledger
             except AttemptError as failure:
-                self._failures.append(failure)
+                self._failures.append(_without_frames(failure))
                 if isinstance(failure, ChangedDataError):
                     for supply in self._supplies.values():
                         supply.unload()
@@ -167,6 +168,15 @@ class Training:
         )
         failure.model = await asyncio.to_thread(self._ledger.model) if self._ledger else None
         raise failure from error.__cause__
+
+
+def _without_frames(failure: AttemptError) -> AttemptError:
+    """Its tracebacks would keep the attempt's futures, and their data, until the next garbage collection."""
+    error: BaseException | None = failure
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    return AttemptError(str(failure), failure.workers)
 
 
 def _open_files(request: Request) -> tuple[OldModel | None, CheckpointFolder | None]:
