@@ -88,6 +88,7 @@ class Loop:
         began = time.perf_counter()
         with self._meter.phase(Phase.BOOSTING):
             if self._ask_callbacks("before_iteration", number):
+                self._peers.confirm(number)
                 return True
             self._grower.grow(self._job.old_rounds + number)
             if self._grower.grown == 2:
@@ -98,6 +99,7 @@ class Loop:
             self._stopping.record(self._scores[-1:], self._view)
         with self._meter.phase(Phase.BOOSTING):
             stop = self._ask_callbacks("after_iteration", number)
+            self._peers.confirm(number)  # only then may the round reach a checkpoint
         self._meter.rounds += 1
         self._meter.count_waiting()
         self._seconds.append(time.perf_counter() - began)

@@ -15,6 +15,10 @@ from dxgb.data.schema import Array
 Result = TypeVar("Result")
 
 
+class PeerLostError(Exception):
+    pass
+
+
 class Peers:
     """Every rank must make the same calls in the same order, except to `alone`."""
 
@@ -33,6 +37,11 @@ class Peers:
             if self.count == 1:
                 return function(*arguments)
             return self._outside.submit(function, *arguments).result()
+
+    def confirm(self, number: int) -> None:
+        """A peer's death can give a wrong sum and no error. A right sum vouches for those before it."""
+        if self._sum(np.array([number + 1], np.int64))[0] != self.count * (number + 1):
+            raise PeerLostError("an allreduce came back incomplete")
 
     def any(self, flag: bool) -> bool:
         return bool(self._sum(np.array([flag], np.int32))[0])

@@ -90,13 +90,15 @@ class Gang:
             await session.try_to(session.ask("end_attempt", session.run))
 
     def first_cause(self) -> BaseException | None:
-        """A rank's own exception, else a lost worker, else a broken collective."""
+        """A lost worker, whose peers may then raise anything, else a rank's own exception."""
+        if self._lost:
+            return self._lost[0]
         for address, report in self._reports.items():
             if report.error is not None:
                 error: BaseException = pickle.loads(report.error)
                 error.add_note(f"Raised on worker {address}, rank {self._addresses.index(address)}.")
                 return error
-        return self._lost[0] if self._lost else None
+        return None
 
     def _stage(self, address: str) -> Stage:
         return self._reports[address].stage if address in self._reports else Stage.QUEUED

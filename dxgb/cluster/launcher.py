@@ -16,7 +16,6 @@ from dxgb.cluster.sizing import Seat, WorkerInfo, Workload
 from dxgb.cluster.supply import Supply
 from dxgb.data.fields import LABEL, QID
 from dxgb.data.shard import Storage
-from dxgb.errors import AttemptError
 from dxgb.events import AttemptStarted, Notice, Phase, RankShare
 
 _REORDERED_ROWS = 50_000  # fewer fit the processor's cache in any order
@@ -62,7 +61,7 @@ class Launcher:
                 return await gang.run(self._should_regroup)
             finally:
                 await gang.close()
-        except AttemptError as symptom:
+        except Exception as symptom:
             cause = gang.first_cause() or symptom
         raise cause
 

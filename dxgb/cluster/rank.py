@@ -18,7 +18,7 @@ from dxgb.boosting import compat
 from dxgb.boosting.job import Job, Segment
 from dxgb.boosting.loop import Loop
 from dxgb.boosting.meter import Meter
-from dxgb.boosting.peers import Peers
+from dxgb.boosting.peers import PeerLostError, Peers
 from dxgb.boosting.preparation import Holding, Layout, Start, prepare
 from dxgb.cluster.collective import Invitation, Membership
 from dxgb.events import RankStatus
@@ -120,7 +120,7 @@ class Rank:
             with compat.messages_to(self._messages.append), xgboost.config_context(verbosity=verbosity):
                 self._boost(hold(), threads)
         except BaseException as error:
-            if isinstance(error, _StoppedError) or compat.is_collective_error(error):
+            if isinstance(error, _StoppedError | PeerLostError) or compat.is_collective_error(error):
                 self._outcome = {"broken": compat.plain_message(error) or "it was stopped"}
             else:
                 self._outcome = {"error": _pickled(error)}
