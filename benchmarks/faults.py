@@ -1,14 +1,18 @@
-"""A seeded soak with random faults, and the cost of one kill, of checkpoints and of a report."""
+"""A seeded soak with random faults, how soon each is dealt with, and what recovery and reports cost."""
 
 import os
 import random
 import signal
 import statistics
+import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections import Counter
 from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
 
 import click
 import dask
@@ -21,11 +25,19 @@ from benchmarks.measure import connect
 from benchmarks.workflows import PARAMS, ours
 from dxgb.events import AttemptFailed
 from tests.clusters import leftovers, of_kind, recorded_events, wait_until
-from tests.faults import raise_at
+from tests.faults import AtRounds, once, raise_at
 from tests.samples import chunked
 
 FAULTS = {"none": 3, "error": 2, "kill": 8, "two kills": 2, "terminate": 2, "retire": 2, "freeze": 1}
 SIGNALS = {"terminate": signal.SIGTERM, "freeze": signal.SIGSTOP}
+KILLED_CLIENT = """
+import os, pathlib, sys, distributed, dxgb
+from tests.faults import AtRounds
+from tests.samples import signal
+kill = lambda _, path=sys.argv[2], pid=os.getpid(): (pathlib.Path(path).touch(), os.kill(pid, 9))
+options = {"num_boost_round": 10**6, "n_workers": 2, "verbose_eval": False}
+dxgb.train(distributed.Client(sys.argv[1]), {}, *signal(), callbacks=[AtRounds([20], kill)], **options)
+"""
 
 
 @click.group(help=__doc__)
@@ -154,6 +166,47 @@ def overhead(repeats):
                 seconds[name].append(time.perf_counter() - began)
     for name, each in seconds.items():
         print(f"{name}: {statistics.median(each):.2f} s ({min(each):.2f}-{max(each):.2f})")
+
+
+@main.command()
+def limits():
+    """Seconds from each fault until dxgb has dealt with it, under default settings."""
+    features, labels = data.binary(20_000, 12, 0)
+    with connect() as client, tempfile.TemporaryDirectory() as folder:
+        struck = Path(folder, "struck")
+
+        def endless(action):
+            struck.unlink(missing_ok=True)
+            fault = AtRounds([20], lambda _: once(struck) and action(), rank=1, pause=0.05)
+            ours(client, features, labels, rounds=10**6, n_workers=2, callbacks=[fault])
+
+        def tell(what):
+            print(f"{what}: {time.time() - struck.stat().st_mtime:.2f} s", flush=True)
+
+        def tell_freed(what):
+            wait_until(lambda: not leftovers(client), 60)
+            tell(what)
+
+        with suppress(ZeroDivisionError):
+            endless(lambda: 1 / 0)
+        tell("an exception reaches the caller")
+        with suppress(KeyboardInterrupt):
+            endless(partial(os.kill, os.getpid(), signal.SIGINT))
+        tell_freed("Ctrl-C frees the workers")
+        struck.unlink()
+        subprocess.run([sys.executable, "-c", KILLED_CLIENT, client.scheduler.address, struck])
+        tell_freed("a killed client's ranks and lease end")
+
+        def leave_at_failure(event):
+            if isinstance(event, AttemptFailed):
+                tell("a frozen worker is given up")
+                os.kill(os.getpid(), signal.SIGINT)
+
+        processes = client.run(os.getpid)
+        with recorded_events(leave_at_failure), suppress(KeyboardInterrupt):
+            endless(lambda: os.kill(os.getpid(), signal.SIGSTOP))
+        for address in processes.keys() - client.nthreads().keys():
+            os.kill(processes[address], signal.SIGKILL)
 
 
 if __name__ == "__main__":

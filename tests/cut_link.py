@@ -7,7 +7,7 @@ import dask
 from distributed import Client
 
 import dxgb
-from dxgb.events import AttemptStarted, RoundFinished
+from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
 from tests.faults import paced
 from tests.samples import SAMPLED, assert_same_model, binary, chunked
@@ -36,9 +36,17 @@ def add_host(number, scheduler, folder):
     subprocess.Popen(["ip", "netns", "exec", f"host{number}", *worker, "--no-dashboard", "--no-nanny"])
 
 
-def cut(event):
+def cut_off_a_host(event):
     if isinstance(event, RoundFinished) and event.round == 0:
         ip("link set link2 nomaster")  # packets vanish, and neither end is told
+
+
+def part_the_hosts_for_one_attempt(event):
+    """Both still reach the scheduler."""
+    if isinstance(event, AttemptFailed) or (isinstance(event, RoundFinished) and event.round == 0):
+        state = "off" if isinstance(event, AttemptFailed) else "on"
+        for number in (2, 3):
+            ip(f"link set link{number} type bridge_slave isolated {state}")
 
 
 def main(folder):
@@ -56,12 +64,13 @@ def main(folder):
             {"num_boost_round": 20, "n_workers": 2, "verbose_eval": False},
         )
         expected = dxgb.train(client, SAMPLED, *data, **options)
-        with recorded_events(cut) as events, dask.config.set({"dxgb.timeouts.silence": "5s"}):
-            model = dxgb.train(client, SAMPLED, *data, callbacks=[paced(0.1)], **options)
-        assert_same_model(model, expected, features)
-        wait_until(lambda: not leftovers(client))
-        before, after = (len(event.ranks) for event in of_kind(events, AttemptStarted))
-        print(f"same model on {before} ranks, then {after}")
+        for fault in (part_the_hosts_for_one_attempt, cut_off_a_host):
+            with recorded_events(fault) as events, dask.config.set({"dxgb.timeouts.silence": "4s"}):
+                model = dxgb.train(client, SAMPLED, *data, callbacks=[paced(0.1)], **options)
+            assert_same_model(model, expected, features)
+            wait_until(lambda: not leftovers(client))
+            print("same model, on ranks:", *(len(event.ranks) for event in of_kind(events, AttemptStarted)))
+            print(*(event.cause for event in of_kind(events, AttemptFailed)), file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,18 @@ class AtRounds(xgboost.callback.TrainingCallback):
         return False
 
 
+class KillWithin(xgboost.callback.TrainingCallback):
+    """Kills the last rank at the end of a round, when all ranks are sure to have finished the one before."""
+
+    def __init__(self, number, marker=None):
+        self.number, self.marker = number, marker
+
+    def after_iteration(self, model, epoch, evals_log):
+        last = xgboost.collective.get_rank() == xgboost.collective.get_world_size() - 1
+        if last and epoch == self.number and (self.marker is None or once(self.marker)):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
 def kill_at(folder, rounds, rank=0, number=signal.SIGKILL, pause=0.0):
     return AtRounds(rounds, lambda epoch: strike(Path(folder, f"struck-{epoch}"), number), rank, pause)
 

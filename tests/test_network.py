@@ -15,4 +15,5 @@ def test_the_tracker_is_found_between_hosts_and_a_cut_link_is_survived(tmp_path)
         pytest.skip("needs iproute2, and root to make network namespaces")
     command = [*ISOLATED, sys.executable, "-m", "tests.cut_link", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, timeout=170)
-    assert result.stdout.splitlines()[-1:] == ["same model on 2 ranks, then 1"], result.stderr[-3000:]
+    expected = ["same model, on ranks: 2 2", "same model, on ranks: 2 1"]
+    assert result.stdout.splitlines()[-2:] == expected, result.stderr[-3000:]

@@ -12,7 +12,7 @@ from distributed import Client
 import dxgb
 from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
-from tests.faults import AtRounds, kill_at, once, strike_in
+from tests.faults import AtRounds, KillWithin, kill_at, once, strike_in
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, frame, oracle
 
 FEATURES, LABELS = binary(3000, levels=None)
@@ -139,9 +139,8 @@ def test_a_frozen_worker_is_given_up_and_a_slow_one_is_not(client, undisturbed, 
 
 
 def test_a_spent_budget_names_the_worker_and_carries_the_model(client):
-    always = AtRounds([4], lambda _: os.kill(os.getpid(), signal.SIGKILL), rank=1)
     with dask.config.set({"dxgb.restarts": 1}), pytest.raises(dxgb.RecoveryError) as caught:
-        run(client, callbacks=[always])
+        run(client, callbacks=[KillWithin(4)])
     assert caught.match(r"after 4 of 60 rounds.* worker tcp://127.0.0.1:\d+ left the cluster")
     assert_same_model(caught.value.model, run(client, num_boost_round=4)[0], FEATURES)
 
@@ -154,7 +153,7 @@ def test_lost_data_that_cannot_be_had_again(client, tmp_path, source):
         parts = [dask.delayed(frame, pure=False)(100, None) for _ in range(4)]
     table = dd.from_delayed(parts, meta=frame(0))
     with pytest.raises(dxgb.RecoveryError, match=r"(compute it again|other rows).* worker tcp://") as caught:
-        dxgb.train(client, {}, table, "y", callbacks=[kill_at(tmp_path, [3], rank=1)], n_workers=2)
+        dxgb.train(client, {}, table, "y", callbacks=[KillWithin(3, tmp_path / "struck")], n_workers=2)
     assert caught.value.model.num_boosted_rounds() == 3
     client.cancel(parts if source == "scattered" else [])
 

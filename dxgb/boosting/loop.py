@@ -87,8 +87,7 @@ class Loop:
         """Returns whether a callback asks to stop."""
         began = time.perf_counter()
         with self._meter.phase(Phase.BOOSTING):
-            if self._ask_callbacks("before_iteration", number):
-                self._peers.confirm(number)
+            if self._hooks.callbacks and self._ask_callbacks("before_iteration", number):
                 return True
             self._grower.grow(self._job.old_rounds + number)
             if self._grower.grown == 2:
@@ -98,8 +97,8 @@ class Loop:
             self._scores.append(self._validate())
             self._stopping.record(self._scores[-1:], self._view)
         with self._meter.phase(Phase.BOOSTING):
+            # Even with no callback: only after this exchange may the round reach a checkpoint.
             stop = self._ask_callbacks("after_iteration", number)
-            self._peers.confirm(number)  # only then may the round reach a checkpoint
         self._meter.rounds += 1
         self._meter.count_waiting()
         self._seconds.append(time.perf_counter() - began)
@@ -113,8 +112,6 @@ class Loop:
         return {name: validation.score(self._grower) for name, validation in self._validation.items()}
 
     def _ask_callbacks(self, method: str, number: int) -> bool:
-        if not self._hooks.callbacks:
-            return False
         arguments = (self._view, number, self._stopping.history)
         return self._peers.any(
             any(self._call(getattr(each, method), *arguments) for each in self._hooks.callbacks)

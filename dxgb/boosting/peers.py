@@ -38,13 +38,12 @@ class Peers:
                 return function(*arguments)
             return self._outside.submit(function, *arguments).result()
 
-    def confirm(self, number: int) -> None:
-        """A peer's death can give a wrong sum and no error. A right sum vouches for those before it."""
-        if self._sum(np.array([number + 1], np.int64))[0] != self.count * (number + 1):
-            raise PeerLostError("an allreduce came back incomplete")
-
     def any(self, flag: bool) -> bool:
-        return bool(self._sum(np.array([flag], np.int32))[0])
+        """A peer's death can give a wrong sum and no error. If this returns, all sums so far were right."""
+        present, raised = divmod(int(self._sum(np.array([2**32 + flag], np.int64))[0]), 2**32)
+        if present != self.count:
+            raise PeerLostError("an allreduce came back incomplete")
+        return bool(raised)
 
     def gather(self, rows: Array, positions: Array, total: int) -> Array:
         """All ranks' rows, each in its place."""

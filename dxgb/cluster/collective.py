@@ -20,7 +20,8 @@ class Invitation:
     host: str
     port: int
     rank: int
-    worker_port: int = 0
+    worker_port: int
+    patience: float  # seconds without an answer from a peer's host, before the link counts as cut
 
 
 class Membership:
@@ -42,13 +43,18 @@ class Membership:
         try:
             with self._opening_sockets():
                 collective.CommunicatorContext(**arguments).__enter__()
-            sockets.detect_cut_links(self._owned)
+            sockets.keep_probing(self._owned, invitation.patience)
+            sockets.reset_on_close(self._owned, True)
             yield
+            sockets.reset_on_close(self._owned, False)  # a peer may still have to read this rank's last bytes
         except BaseException:
             self.sever()  # so that the peers fail now, not when this rank has wound down
             raise
         finally:
             self._leave()
+
+    def is_cut_off(self, patience: float) -> bool:
+        return sockets.any_unanswered(self._owned, patience)
 
     def sever(self) -> None:
         """Make the call that the rank is blocked in fail. Repeat it until the rank has left."""

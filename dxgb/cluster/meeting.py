@@ -28,7 +28,11 @@ async def invite(session: Session, addresses: Sequence[str]) -> dict[str, Invita
             failures.append(f"{cut_off[0][0]} cannot reach {host}, port {port} ({cut_off[0][1]})")
             continue
         await session.ask("start_tracker", session.run, len(addresses))
-        return {a: Invitation(probes[a][0], port, rank, ports[a]) for rank, a in enumerate(addresses)}
+        patience = config.timeout("silence")
+        return {
+            address: Invitation(probes[address][0], port, rank, ports[address], patience)
+            for rank, address in enumerate(addresses)
+        }
     raise ClusterError(
         f"The workers cannot reach the tracker on the scheduler's machine: {'; '.join(failures)}. Set "
         "dxgb.tracker.host to an address that they can reach, and dxgb.tracker.port to an open port."

@@ -97,7 +97,11 @@ class Rank:
         segments = [self._segments.popleft() for _ in range(len(self._segments))]
         messages = [self._messages.popleft() for _ in range(len(self._messages))]
         report = Report(stage, self._meter.status(), segments, messages)
-        return replace(report, **self._outcome) if stage is Stage.ENDED else report  # type: ignore[arg-type]
+        if stage is Stage.ENDED:
+            return replace(report, **self._outcome)  # type: ignore[arg-type]
+        if self._invitation and self._membership.is_cut_off(seconds := self._invitation.patience):
+            return replace(report, broken=f"a link to another worker carried nothing for {seconds:g} s")
+        return report
 
     async def stop(self) -> None:
         self._stopped.set()

@@ -1,15 +1,24 @@
-"""Reaching the sockets that XGBoost opens. Shutting them down is the only way to end its blocking calls."""
+"""Reaching the sockets that XGBoost opens. Breaking them is the only way to end its blocking calls.
 
+A broken connection must end with a reset. At a plain end of stream XGBoost wakes the caller before it notes
+the error, so that allreduce can return a wrong sum, and the next one then waits for good.
+"""
+
+import ctypes
 import os
 import socket
 import stat
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 4}
+_LIBC = ctypes.CDLL(None)
+_PROBE_SECONDS = 2
+# Of Linux's tcp_info: unanswered retransmissions and probes, and milliseconds since data and since an ACK.
+_TCP_INFO = struct.Struct("2x2B48x2I")
 
 
 def native_sockets() -> Iterator[tuple[int, socket.socket]]:
@@ -40,21 +49,41 @@ def inodes() -> set[int]:
 
 
 def sever(wanted: set[int]) -> None:
-    for inode, view in native_sockets():
-        if inode in wanted:
-            with suppress(OSError):
-                view.shutdown(socket.SHUT_RDWR)
+    for view in _among(wanted):
+        # On Linux, connecting to the unspecified family resets both ends. Python cannot spell that address.
+        _LIBC.connect(view.fileno(), bytes(16), 16)
+        with suppress(OSError):
+            view.shutdown(socket.SHUT_RDWR)
 
 
-def detect_cut_links(wanted: set[int]) -> None:
+def reset_on_close(wanted: set[int], enabled: bool) -> None:
+    """It holds when the process is killed too. It drops what is not yet sent."""
+    for view in _among(wanted):
+        with suppress(OSError):
+            view.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", enabled, 0))
+
+
+def keep_probing(wanted: set[int], patience: float) -> None:
     """A peer's kernel answers these probes however slow its rank is."""
-    for inode, view in native_sockets():
-        if inode in wanted:
-            with suppress(OSError):
-                view.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-                for option, value in _KEEPALIVE.items():
-                    if hasattr(socket, option):
-                        view.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    count = min(127, 1 + int(patience / _PROBE_SECONDS))
+    options = {"TCP_KEEPIDLE": _PROBE_SECONDS, "TCP_KEEPINTVL": _PROBE_SECONDS, "TCP_KEEPCNT": count}
+    for view in _among(wanted):
+        with suppress(OSError):
+            view.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in options.items():
+                if hasattr(socket, option):
+                    view.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+
+def any_unanswered(wanted: set[int], patience: float) -> bool:
+    """With bytes on their way there are no probes, and the kernel would retry for a quarter of an hour."""
+    for view in _among(wanted):
+        with suppress(OSError, AttributeError):
+            info = view.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            resent, probes, *silences = _TCP_INFO.unpack(info)
+            if (resent or probes > 1) and min(silences) > 1000 * patience:
+                return True
+    return False
 
 
 def swap_listener(created: set[int], listener: socket.socket) -> None:
@@ -94,6 +123,10 @@ def on_port(port: int) -> tuple[set[int], set[int]]:
     found = {inode: _listens(view) for inode, view in native_sockets() if view.getsockname()[1] == port}
     listeners = {inode for inode, listens in found.items() if listens}
     return listeners, found.keys() - listeners
+
+
+def _among(wanted: set[int]) -> Iterator[socket.socket]:
+    return (view for inode, view in native_sockets() if inode in wanted)
 
 
 def _listens(view: socket.socket) -> bool:
