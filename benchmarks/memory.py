@@ -1,11 +1,11 @@
 """Peak memory from lazy Parquet beside xgboost.dask, and training past the cluster's memory."""
 
+import math
 import tempfile
 import warnings
 
 import click
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 from xgboost import dask as peer
 
@@ -13,15 +13,18 @@ from benchmarks import data
 from benchmarks.measure import connect, measure
 from benchmarks.workflows import held_out, ours, theirs
 
-ROWS_A_FILE = 125_000
+CELLS_A_FILE = 3_500_000
 
 
-def write(folder, files, dtype):
-    for number in range(files):
-        features, labels = data.binary(ROWS_A_FILE, 28, number)
-        table = pd.DataFrame(features).add_prefix("f").assign(y=labels).astype(dtype)
+def write(folder, nbytes, columns):
+    """About `nbytes` of float64. Returns the MiB."""
+    rows = CELLS_A_FILE // columns
+    each = rows * (columns + 1) * 8
+    for number in range(files := math.ceil(nbytes / each)):
+        features, labels = data.binary(rows, columns, number)
+        table = pd.DataFrame(features).add_prefix("f").assign(y=labels).astype("float64")
         table.to_parquet(f"{folder}/{number:04}.parquet", use_dictionary=False, compression=None)
-    return files * ROWS_A_FILE * 29 * np.dtype(dtype).itemsize / 2**20
+    return files * each / 2**20
 
 
 def with_peer(client, table, rounds):
@@ -43,23 +46,23 @@ def run(name, train, folder, **cluster):
         lost = len(workers - set(client.nthreads()))
         print(
             f"{name}: {peak:,.0f} MiB above idle, {seconds:.1f} s, AUC "
-            f"{held_out(28)(model):.4f}, {lost} workers lost"
+            f"{held_out(len(table.columns) - 1)(model):.4f}, {lost} workers lost"
         )
 
 
 @click.command(help=__doc__)
 @click.option(
-    "--limit", default=700, help="Each of the two workers' memory limit in the second part, in MiB."
+    "--limit", default=800, help="Each of the two workers' memory limit in the second part, in MiB."
 )
 def main(limit):
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        print(f"{write(folder, 32, 'float64'):,.0f} MiB of float64, 20 rounds")
+        print(f"{write(folder, 900 * 10**6, 28):,.0f} MiB of float64 in 28 columns, 20 rounds")
         run("dxgb", with_dxgb, folder)
         run("xgboost.dask", with_peer, folder)
     with tempfile.TemporaryDirectory() as folder:
-        size = write(folder, -(-3 * 2 * limit * 2**20 // (ROWS_A_FILE * 29 * 8)), "float64")
-        print(f"{size:,.0f} MiB of float64 on two workers of {limit} MiB, 20 rounds")
+        size = write(folder, 3 * 2 * limit * 2**20, 100)
+        print(f"{size:,.0f} MiB of float64 in 100 columns on two workers of {limit} MiB, 20 rounds")
         run("dxgb", with_dxgb, folder, memory_limit=f"{limit}MiB")
 
 

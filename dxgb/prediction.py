@@ -20,7 +20,7 @@ from dxgb.boosting.document import from_bytes, to_bytes
 from dxgb.boosting.model_files import load_model, missing_value
 from dxgb.cluster.connection import current_client
 from dxgb.data import tables
-from dxgb.data.dataset import Dataset, as_table
+from dxgb.data.dataset import Dataset, as_table, column_list
 from dxgb.data.fields import MARGIN
 from dxgb.data.loading import side_by_side
 from dxgb.data.schema import Array, Recoder, Schema, match_columns
@@ -198,9 +198,7 @@ def _named_features(dataset: Dataset) -> Any:
     reading = dataset.reading
     if reading.feature_names is None or reading.columns is None:
         return dataset.data
-    fields = [
-        name for given in reading.named.values() for name in (given if isinstance(given, list) else [given])
-    ]
+    fields = column_list(*reading.named.values())
     features = [column for column in reading.columns if column not in fields]
     return dataset.data.rename(columns=dict(zip(features, reading.feature_names, strict=False)))
 

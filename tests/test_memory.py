@@ -5,12 +5,12 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import get_worker
+from distributed import Client, get_worker
 
 import dxgb
 from dxgb.cluster import sizing
-from dxgb.events import Notice
-from tests.clusters import leftovers, of_kind, recorded_events, wait_until
+from dxgb.events import AttemptStarted, Notice
+from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
 from tests.faults import AtRounds
 from tests.samples import SAMPLED, assert_same_model, binary, chunked
 
@@ -53,3 +53,34 @@ def test_a_disk_that_is_too_small_is_refused_with_the_figures(client, monkeypatc
     monkeypatch.setattr(sizing.Workload, "matrix_bytes", lambda _: 2**51)
     with pytest.raises(dxgb.ClusterError, match=r"needs 1,073,741,824 MiB in \S+, which has [\d,]+ MiB free"):
         dxgb.train(client, {}, *binary(), n_workers=2)
+
+
+def test_rows_too_many_even_for_external_memory_are_refused_with_the_figures(client, monkeypatch):
+    for estimate in ("memory_bytes", "least_bytes"):
+        monkeypatch.setattr(sizing.Workload, estimate, lambda *_: 2**50)
+    with pytest.raises(dxgb.ClusterError, match=r"each of 2 ranks needs 1,073,741,824 MiB .* Add workers"):
+        dxgb.train(client, {}, *binary(), n_workers=2)
+
+
+def test_more_data_than_the_workers_memory_limit_trains():
+    X = da.random.default_rng(0).integers(0, 4, (1_600_000, 100), np.int8, chunks=(40_000, 100))
+    with (
+        start_cluster(1, memory_limit="600MiB") as cluster,
+        Client(cluster) as client,
+        recorded_events() as events,
+    ):
+        model = dxgb.train(client, {"max_depth": 2, "eta": 1}, X, X[:, 0], num_boost_round=1)
+    (attempt,) = of_kind(events, AttemptStarted)
+    assert attempt.ranks[0].nbytes > attempt.ranks[0].memory_limit
+    sample = X[:100].compute(scheduler="sync")
+    assert model.inplace_predict(sample) == pytest.approx(sample[:, 0], abs=1e-3)
+
+
+def test_dask_plans_transfers_by_a_blocks_full_size_and_counts_none_of_it_as_memory(client):
+    X = da.ones((400_000, 25), np.float32, chunks=-1)
+    with dxgb.Dataset(X, X[:, 0]) as data:
+        dxgb.train(client, {}, data, num_boost_round=1)
+        key = data.kept.survey.blocks[0].key
+        assert client.nbytes([key], summary=False)[key] > X.nbytes
+        in_memory = client.run(lambda dask_worker: dask_worker.data.fast.total_weight)
+        assert max(in_memory.values()) < X.nbytes / 10

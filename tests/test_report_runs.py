@@ -96,7 +96,7 @@ def test_a_healthy_run_is_told_so_and_its_figures_are_right(client, tmp_path):
     assert run["phases"]["warm-start margins"] > 0 and run["phases"]["validation"] > 0
     assert 'href="run-dask.html"' in (tmp_path / "run.html").read_text()
     dask_page = (tmp_path / "run-dask.html").read_text()
-    assert "Dask Performance Report" in dask_page and "dxgb-rank" in dask_page
+    assert "Dask Performance Report" in dask_page and "dxgb-run_rank" in dask_page
 
 
 def test_a_slow_worker(client, reported):

@@ -248,6 +248,7 @@ def test_xgboosts_warnings_reach_the_caller_once(client):
     ("changes", "message"),
     [
         ({"evals": []}, "eval_set="),
+        ({"dmatrix_kwargs": {"enable_categorical": True}}, "Leave it out"),
         ({"num_boost_round": 0}, "at least 1"),
         ({"dmatrix_kwargs": 100}, "num_boost_round="),
         ({"labels": frame(50).y}, "also among the features"),
@@ -269,6 +270,13 @@ def test_xgboosts_warnings_reach_the_caller_once(client):
 def test_bad_arguments_get_the_remedy(client, changes, message):
     with pytest.raises(dxgb.InputError, match=message):
         dxgb.train(client, **{"params": {}, "data": frame(50), "labels": "y"} | changes)
+
+
+def test_the_habits_of_xgboost_dask_get_the_right_call(client):
+    with pytest.raises(AttributeError, match=r"dxgb.train\(client, params, X, y\)"):
+        dxgb.DaskDMatrix(client, *signal(50))
+    with pytest.raises(dxgb.InputError, match="takes no client"):
+        dxgb.Dataset(client, *signal(50))
 
 
 def test_a_gpu_that_is_not_there_is_an_error(client):

@@ -78,12 +78,12 @@ def agree(
     )
     encoding = _digest([schema.to_json(), None if classes is None else classes.tolist()])
     kept = request.train.kept
-    if kept.get("edges", [None])[0] != (key := (contents, encoding, chosen.max_bin)):
-        kept["edges"] = key, bins.edge_table(contents.sketch, chosen.max_bin, schema, sources)
-    old_tag = "" if old is None else kept.get("tags", {}).get(old.digest, old.digest)
+    if (key := (contents, encoding, chosen.max_bin)) not in kept.edges:
+        kept.edges = {key: bins.edge_table(contents.sketch, chosen.max_bin, schema, sources)}
+    old_tag = "" if old is None else kept.tags.get(old.digest, old.digest)
     data = [train.digest, encoding, {name: summary.digest for name, summary in validation.items()}]
     identity = _identity(request, job, [*data, old and old.identity])
-    return Agreement(job, kept["edges"][1], document, old_bytes, old_tag, encoding, identity)
+    return Agreement(job, kept.edges[key], document, old_bytes, old_tag, encoding, identity)
 
 
 def _attributes(

@@ -10,7 +10,7 @@ import xgboost
 
 from dxgb.boosting.job import Hooks
 from dxgb.boosting.recipe import Params
-from dxgb.data.dataset import Dataset
+from dxgb.data.dataset import Dataset, column_list
 from dxgb.errors import InputError
 
 
@@ -119,8 +119,7 @@ def _unused_columns(given: tuple[Any, ...], train: Dataset) -> list[Any]:
     data, *fields = given
     if train.reading.columns is None or train.reading.feature_names or not hasattr(data, "drop"):
         return []
-    names = [name for field in fields for name in (field if isinstance(field, list) else [field])]
-    known = {*train.reading.columns, *(name for name in names if isinstance(name, str | int))}
+    known = {*train.reading.columns, *column_list(*fields)}
     return [column for column in getattr(data, "columns", ()) if column not in known]
 
 

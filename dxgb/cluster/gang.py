@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from dask.task_spec import DataNode, Task
+from dask.task_spec import DataNode, List
 from distributed import Future
 
 from dxgb import config
@@ -14,7 +14,7 @@ from dxgb.boosting.ledger import Ledger
 from dxgb.cluster.meeting import invite
 from dxgb.cluster.rank import Orders, Report, Stage
 from dxgb.cluster.session import Session
-from dxgb.cluster.station import Share, Slot, run_rank
+from dxgb.cluster.station import Share, Slot, deliver, run_rank
 from dxgb.cluster.supply import Supply
 from dxgb.data.graphs import Graph, mapping
 from dxgb.errors import AttemptError, ClusterError, listing
@@ -45,16 +45,17 @@ class Gang:
     def launch(
         self, address: str, train: Share, validation: Mapping[str, Share], needed: Sequence[Supply]
     ) -> None:
-        graph, client = Graph(), self._session.client
-        blocks = {supply.slot: supply.blocks(address, graph) for supply in needed}
-        # The cuts go apart from the rank: they must run where their blocks are.
-        self._futures += (
-            client.get(graph.tasks, list(graph.tasks), sync=False, priority=10) if graph.tasks else []
-        )
-        key = f"dxgb-rank-{self._name}-{self._addresses.index(address)}"
+        cuts, pinned, client = Graph(), Graph(), self._session.client
+        deliveries = [
+            pinned.add(deliver, self._name, DataNode(None, supply.slot), mapping(blocks))
+            for supply in needed
+            for blocks in supply.deliveries(address, cuts)
+        ]
+        if cuts.tasks:  # these must run where their blocks are
+            self._futures += client.get(cuts.tasks, list(cuts.tasks), sync=False, priority=10)
         shares = DataNode(None, train), DataNode(None, validation)
-        task = Task(key, run_rank, self._name, self._threads[address], *shares, mapping(blocks))
-        self._futures += client.get({key: task}, [key], workers=[address], sync=False, priority=10)
+        rank = pinned.add(run_rank, self._name, self._threads[address], *shares, List(*deliveries))
+        self._futures += client.get(pinned.tasks, [rank.key], workers=[address], sync=False, priority=10)
         self._followers.append(asyncio.create_task(self._follow(address)))
 
     async def run(self, should_regroup: Callable[[float], bool]) -> bool:

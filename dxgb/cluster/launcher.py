@@ -16,6 +16,7 @@ from dxgb.cluster.sizing import Seat, WorkerInfo, Workload
 from dxgb.cluster.supply import Supply
 from dxgb.data.fields import LABEL, QID
 from dxgb.data.shard import Storage
+from dxgb.errors import ClusterError
 from dxgb.events import AttemptStarted, Notice, Phase, RankShare
 
 _REORDERED_ROWS = 50_000  # fewer fit the processor's cache in any order
@@ -113,6 +114,12 @@ class Launcher:
             return Layout(Storage.BINNED, edges, reorder=self._may_reorder())
         need = self._work.memory_bytes(len(self._seats)) / 2**20
         limit = min(seat.worker.memory_limit for seat in self._seats if seat.worker.memory_limit) / 2**20
+        if (least := self._work.least_bytes(len(self._seats)) / 2**20) > limit:
+            raise ClusterError(
+                f"Even with the binned data on disk, each of {len(self._seats)} ranks needs {least:,.0f} MiB "
+                f"for its process and its rows' gradients, and a worker's limit is {limit:,.0f} MiB. "
+                "Add workers or memory."
+            )
         self._notify(
             "Using XGBoost's external memory on the workers' scratch disks: a rank would "
             f"need {need:,.0f} MiB "

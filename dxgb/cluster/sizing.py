@@ -58,6 +58,10 @@ class Workload:
         per_row = 40 + 24 * self.outputs
         return (self.matrix_bytes() + self.rows * per_row) // ranks + 16 * self.bins * self._nodes
 
+    def least_bytes(self, ranks: int) -> int:
+        """For one rank, its process included, with the matrix on disk. It errs on the low side."""
+        return self.rows * (32 + 12 * self.outputs) // ranks + _IDLE_BYTES * 3 // 4
+
     def seconds(self, ranks: int, threads: int) -> float:
         """The expected time to build and boost, with `threads` on each rank."""
         speed = 1 + _THREAD_YIELD * (threads - 1)

@@ -5,7 +5,7 @@ import hashlib
 import os
 import platform
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from dxgb.errors import AttemptError, ChangedDataError
 from dxgb.version import VERSION
 
 Slot = tuple[str, str]  # a Dataset's token, and the role it has in the run
+Delivery = Block | tuple[Block, Digests]  # a whole partition, or what `cut` returns
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ class Share:
     pieces: Sequence[Piece]
     positions: Sequence[int]  # of each piece's first row in the whole data set
     digests: Sequence[int]  # of each piece's partition: of its order too, if the piece is only a part
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    run: str
+    rank: Rank
+    delivered: dict[tuple[Slot, Piece], Delivery] = field(default_factory=dict)
 
 
 def versions() -> dict[str, str]:
@@ -56,14 +64,18 @@ def install(dask_worker: Worker) -> str:
     return hashlib.sha256(repr((platform.node(), quota)).encode()).hexdigest()[:16]
 
 
-def run_rank(attempt: str, threads: int, train: Share, validation: Mapping[str, Share], blocks: Any) -> None:
-    """The task of one rank. `blocks` has, by slot, a block for each piece, unless the worker holds them."""
-    station = get_worker().extensions.get(calls.HANDLER)
-    if station is not None:
-        station.run_rank(attempt, threads, train, validation, blocks)
+def deliver(attempt: str, slot: Slot, blocks: Mapping[Piece, Delivery]) -> None:
+    """A rank's task cannot take all its blocks itself: Dask refuses inputs above a worker's memory limit."""
+    if station := get_worker().extensions.get(calls.HANDLER):
+        station.take_delivery(attempt, slot, blocks)
 
 
-def cut(block: Block, start: int, stop: int) -> tuple[Block, Digests]:
+def run_rank(attempt: str, threads: int, train: Share, validation: Mapping[str, Share], _after: Any) -> None:
+    if station := get_worker().extensions.get(calls.HANDLER):
+        station.run_rank(attempt, threads, train, validation)
+
+
+def cut(block: Block, start: int, stop: int) -> Delivery:
     """The rows that another worker needs, and the digests of the partition that they are from."""
     return block.slice(start, stop), block.digests
 
@@ -71,7 +83,7 @@ def cut(block: Block, start: int, stop: int) -> tuple[Block, Digests]:
 class Station:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._ranks: dict[str, tuple[str, Rank]] = {}  # by attempt, with the run
+        self._attempts: dict[str, _Attempt] = {}
         self._models: dict[str, bytes] = {}  # by run
         self._holdings: dict[Slot, Holding] = {}
         self._owners: dict[str, str] = {}  # the client of each run and data set
@@ -99,7 +111,7 @@ class Station:
         if any(not rank.ended for rank in list(self._working)):
             for slot in slots:
                 self._holdings.pop(slot, None)
-        self._ranks[attempt] = orders.run, Rank(orders, self._lives)
+        self._attempts[attempt] = _Attempt(orders.run, Rank(orders, self._lives))
         return {slot: self._holdings[slot].key for slot in slots if slot in self._holdings}
 
     def release(self, attempt: str, invitations: Mapping[str, Invitation]) -> None:
@@ -109,16 +121,16 @@ class Station:
         return await self._rank(attempt).report(seen, patience)
 
     def stop(self, attempt: str) -> None:
-        if attempt in self._ranks:
-            self._stopping.add(task := asyncio.create_task(self._ranks[attempt][1].stop()))
+        if attempt in self._attempts:
+            self._stopping.add(task := asyncio.create_task(self._attempts[attempt].rank.stop()))
             task.add_done_callback(self._stopping.discard)
 
     def forget(self, names: Collection[str]) -> None:
         """Drop the attempts, runs and data sets of these names, and all that clients of these names own."""
         names = {*names, *(name for name, client in self._owners.items() if client in names)}
-        for attempt in [a for a, (run, _) in self._ranks.items() if a in names or run in names]:
+        for attempt in [name for name, each in self._attempts.items() if name in names or each.run in names]:
             self.stop(attempt)
-            del self._ranks[attempt]
+            del self._attempts[attempt]
         for slot in [slot for slot in list(self._holdings) if slot[0] in names]:
             del self._holdings[slot]
         for name in names:
@@ -127,47 +139,51 @@ class Station:
 
     def inventory(self) -> list[str]:
         """The names of all that is kept here."""
-        return sorted({*self._ranks, *self._models, *self._owners, *(token for token, _ in self._holdings)})
+        return sorted(
+            {*self._attempts, *self._models, *self._owners, *(token for token, _ in self._holdings)}
+        )
 
-    def run_rank(
-        self, attempt: str, threads: int, train: Share, validation: Mapping[str, Share], blocks: Any
-    ) -> None:
-        if (entry := self._ranks.get(attempt)) is None:
+    def take_delivery(self, attempt: str, slot: Slot, blocks: Mapping[Piece, Delivery]) -> None:
+        if entry := self._attempts.get(attempt):
+            entry.delivered.update({(slot, piece): block for piece, block in blocks.items()})
+
+    def run_rank(self, attempt: str, threads: int, train: Share, validation: Mapping[str, Share]) -> None:
+        if (entry := self._attempts.get(attempt)) is None:
             return
 
         def hold() -> Holdings:
-            held = {name: self._hold(share, blocks, entry[1]) for name, share in validation.items()}
-            return self._hold(train, blocks, entry[1]), held
+            return self._hold(train, entry), {name: self._hold(s, entry) for name, s in validation.items()}
 
         # A rank that kept its thread could block a task that one of its peers is waiting for.
         secede()
-        self._working.add(entry[1])
-        entry[1].work(hold, threads)
-        self._working.discard(entry[1])
+        self._working.add(entry.rank)
+        entry.rank.work(hold, threads)
+        self._working.discard(entry.rank)
+        entry.delivered.clear()
 
-    def _hold(self, share: Share, blocks: Any, rank: Rank) -> Holding:
+    def _hold(self, share: Share, attempt: _Attempt) -> Holding:
         if share.slot in self._holdings and self._holdings[share.slot].key == share.key:
             return self._holdings[share.slot]
         self._holdings.pop(share.slot, None)
         spans = [
-            _span(*item)
-            for item in zip(blocks[share.slot], share.pieces, share.positions, share.digests, strict=True)
+            _span(attempt.delivered[share.slot, piece], piece, position, digest)
+            for piece, position, digest in zip(share.pieces, share.positions, share.digests, strict=True)
         ]
-        holding = Holding(share.key, Shard(spans, rank.job.schema, rank.job.classes))
+        holding = Holding(share.key, Shard(spans, attempt.rank.job.schema, attempt.rank.job.classes))
         if share.slot[0] in self._owners:
             self._holdings[share.slot] = holding
         return holding
 
     def _rank(self, attempt: str) -> Rank:
-        if attempt not in self._ranks:
+        if attempt not in self._attempts:
             raise AttemptError(f"worker {self._worker.address} dropped its rank", [self._worker.address])
-        return self._ranks[attempt][1]
+        return self._attempts[attempt].rank
 
     def _lives(self) -> bool:
         return self._worker.status not in (Status.closing, Status.closed, Status.failed)
 
 
-def _span(given: Block | tuple[Block, Digests], piece: Piece, position: int, expected: int) -> Span:
+def _span(given: Delivery, piece: Piece, position: int, expected: int) -> Span:
     block, digests = given if isinstance(given, tuple) else (given, given.digests)
     if expected not in digests:
         raise ChangedDataError(f"partition {piece.partition} changed when it was computed again")

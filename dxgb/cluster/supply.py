@@ -8,10 +8,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from dask.base import is_dask_collection
-from dask.task_spec import List, TaskRef
+from dask.task_spec import TaskRef
 from distributed import Client, KilledWorker, wait
 
 from dxgb.cluster import placement
@@ -24,20 +23,22 @@ from dxgb.data.summary import Summary
 from dxgb.data.survey import Survey, references, survey, survey_blocks
 from dxgb.errors import AttemptError, RecoveryError
 
+_DELIVERY_BYTES = 64 * 2**20
+
 
 class Supply:
     """One data set in one role of one run."""
 
     def __init__(self, client: Client, dataset: Dataset, role: str, points: int) -> None:
         self.dataset, self.slot = dataset, (dataset.token, role)
-        self._client, self._points = client, points
+        self._client, self._role, self._points = client, role, points
         self._partitions: list[Partition] = []
         self._placement: Placement = {}
         self._digest: str | None = None
 
     @property
     def survey(self) -> Survey:
-        found: Survey = self.dataset.kept["survey"]
+        found: Survey = self.dataset.kept.survey
         return found
 
     @property
@@ -48,7 +49,7 @@ class Supply:
         """Return when every block is on some worker. What is there already is not loaded again."""
         try:
             if not await self._is_loaded():
-                self.dataset.kept["survey"] = await survey(self._client, self.dataset, self._points)
+                self.dataset.kept.survey = await survey(self._client, self.dataset, self._points)
                 self.dataset.on_close(
                     self._client.id, partial(_forget, weakref.ref(self._client), self.dataset.token)
                 )
@@ -56,7 +57,7 @@ class Supply:
                 finer = await survey_blocks(
                     self._client, Graph(), references(self.survey.blocks), self._points
                 )
-                self.dataset.kept["survey"] = replace(finer, regrouped=self.survey.regrouped)
+                self.dataset.kept.survey = replace(finer, regrouped=self.survey.regrouped)
         except KilledWorker as error:
             address = error.last_worker.address
             raise AttemptError(
@@ -70,7 +71,7 @@ class Supply:
             raise RecoveryError("the data came out with other rows when it was computed again")
 
     def unload(self) -> None:
-        self.dataset.kept.pop("survey", None)
+        self.dataset.kept.survey = None
 
     async def locate(self) -> Mapping[str, int]:
         """How many of the rows each worker holds."""
@@ -83,15 +84,15 @@ class Supply:
         for partition in self._partitions:
             held.update(dict.fromkeys(partition.holders, partition.rows))
         # A matrix built earlier counts for more than raw rows do.
-        held.update(dict.fromkeys(self.dataset.kept.get(self.slot, ()), self.summary.rows))
+        held.update(dict.fromkeys(self.dataset.kept.placements.get(self._role, ()), self.summary.rows))
         return held
 
     def place(self, workers: Sequence[str], *, drop_idle: bool = False) -> list[str]:
         """Returns the workers that got a share."""
-        carried = placement.carry_over(self.dataset.kept.get(self.slot, {}), workers)
+        carried = placement.carry_over(self.dataset.kept.placements.get(self._role, {}), workers)
         placed = carried or placement.place(self._partitions, workers)
         self._placement = {worker: pieces for worker, pieces in placed.items() if pieces or not drop_idle}
-        self.dataset.kept[self.slot] = self._placement
+        self.dataset.kept.placements[self._role] = self._placement
         return list(self._placement)
 
     def share(self, worker: str, encoding: str) -> Share:
@@ -105,18 +106,22 @@ class Supply:
         positions = [summary.positions[piece.partition] + piece.start for piece in pieces]
         return Share(self.slot, key, pieces, positions, digests)
 
-    def blocks(self, worker: str, graph: Graph) -> Any:
-        """Of a partition that lies elsewhere, only the rows that the worker needs travel."""
-        blocks = []
+    def deliveries(self, worker: str, cuts: Graph) -> list[dict[Piece, TaskRef]]:
+        """The worker's blocks, a few at a time. Of one that lies elsewhere, only its rows travel."""
+        loads: list[dict[Piece, TaskRef]] = []
+        room = 0
         for piece in self._placement[worker]:
-            block = TaskRef(self.survey.blocks[piece.partition].key)
-            whole = piece.rows == self._partitions[piece.partition].rows
-            blocks.append(
-                block
-                if whole or self._holds(worker, piece)
-                else graph.add(cut, block, piece.start, piece.stop)
+            block, extent = (
+                TaskRef(self.survey.blocks[piece.partition].key),
+                self.summary.extents[piece.partition],
             )
-        return List(*blocks)
+            if piece.rows < extent.rows and not self._holds(worker, piece):
+                block = cuts.add(cut, block, piece.start, piece.stop)
+            if (room := room - extent.nbytes) < 0:
+                loads.append({})
+                room = _DELIVERY_BYTES - extent.nbytes
+            loads[-1][piece] = block
+        return loads
 
     def nbytes(self, worker: str, *, moving: bool = False) -> int:
         pieces = [piece for piece in self._placement[worker] if not (moving and self._holds(worker, piece))]
@@ -129,7 +134,7 @@ class Supply:
         return worker in self._partitions[piece.partition].holders
 
     async def _is_loaded(self) -> bool:
-        found = self.dataset.kept.get("survey")
+        found = self.dataset.kept.survey
         if found is None or found.blocks[0].client is not self._client:
             return False
         if pending := [block for block in found.blocks if not block.done()]:

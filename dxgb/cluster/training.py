@@ -24,6 +24,7 @@ from dxgb.cluster.session import Session
 from dxgb.cluster.sizing import WorkerInfo
 from dxgb.cluster.supply import Supply
 from dxgb.data import bins
+from dxgb.data.dataset import Kept
 from dxgb.errors import AttemptError, ChangedDataError, ClusterError, RecoveryError
 from dxgb.events import AttemptFailed, DataSurveyed, EventLog, Phase
 
@@ -58,7 +59,7 @@ class Training:
             await self._fail(error)
         finally:
             for dataset in self._request.temporary:
-                dataset.kept.clear()
+                dataset.kept = Kept()  # the session has told the workers
         await ledger.flush(succeeded=True)
         return await asyncio.to_thread(self._outcome, ledger)
 
@@ -146,7 +147,7 @@ class Training:
             )
         if self._request.train not in self._request.temporary and not ledger.replaced:
             # The ranks keep this model's margins under the run's name, for a warm start from it.
-            self._request.train.kept["tags"] = {old_model.digest(to_bytes(model)): self._session.run}
+            self._request.train.kept.tags = {old_model.digest(to_bytes(model)): self._session.run}
         return Outcome(model, ledger.history(), list(ledger.warnings))
 
     async def _fail(self, error: BaseException) -> NoReturn:

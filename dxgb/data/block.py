@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from dask.sizeof import sizeof
+from distributed.utils import thread_state
 
 from dxgb.data.fields import LABEL, NOUNS
 from dxgb.data.schema import Array, Recoder, Schema, Values
@@ -82,8 +83,9 @@ class Block:
 
 
 def _size_of_block(block: Block) -> int:
-    # Its full size even when on disk, so that Dask moves a task to the block and not the reverse.
-    return block.nbytes
+    """Dask asks inside the task, to plan transfers, and again outside it, to decide what to spill."""
+    in_task = hasattr(thread_state, "key")
+    return block.nbytes if in_task else block.features.resident_bytes + block.fields.resident_bytes
 
 
 sizeof.register(Block, _size_of_block)

@@ -4,7 +4,7 @@ import copy
 import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import dask.array as da
@@ -13,14 +13,33 @@ import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 from dask.task_spec import TaskRef
-from distributed import Future
+from distributed import Client, Future
 
 from dxgb.data.fields import GROUP, LABEL, LOWER, MARGIN, NOUNS, QID, UPPER, WEIGHT, class_names
 from dxgb.data.graphs import Graph
 from dxgb.data.loading import Reading
+from dxgb.data.schema import Values
 from dxgb.errors import InputError, listing
 
 BlockSource = Callable[[Graph], Awaitable[Sequence[TaskRef]]]
+_OTHER_NAMES = {
+    "label": "Pass them as labels=",
+    "enable_categorical": "Leave it out: text and category columns always are categories",
+    "ref": "Leave it out: validation data needs no bins",
+    "max_bin": "It goes in params",
+    "nthread": "It goes in params",
+    "group": "Give each row's query as qid=",
+}
+
+
+@dataclass
+class Kept:
+    """What runs leave for later runs."""
+
+    survey: Any = None
+    placements: dict[str, Any] = field(default_factory=dict)  # by role
+    edges: dict[Hashable, Values] = field(default_factory=dict)  # by all that decides them
+    tags: dict[str, str] = field(default_factory=dict)  # by a model's digest, the name of its margins
 
 
 class Dataset:
@@ -39,7 +58,7 @@ class Dataset:
         self,
         data: Any,
         labels: Any = None,
-        *,
+        *surplus: Any,
         weight: Any = None,
         qid: Any = None,
         base_margin: Any = None,
@@ -51,7 +70,14 @@ class Dataset:
         feature_weights: Sequence[float] | None = None,
         classes: Sequence[Any] | Literal["infer"] | None = None,
         groups: Any = None,
+        **unknown: Any,
     ) -> None:
+        if surplus or isinstance(data, Client):
+            raise InputError("A Dataset takes no client, and the rest by name: dxgb.Dataset(X, y, weight=w).")
+        for name in unknown:
+            raise InputError(
+                f"Dataset has no argument {name}. {_OTHER_NAMES.get(name, 'See its docstring')}."
+            )
         self.data = as_table(data)
         self.classes = None if classes is None or isinstance(classes, str) else class_names(classes)
         self.feature_weights = None if feature_weights is None else np.asarray(feature_weights, np.float32)
@@ -86,7 +112,7 @@ class Dataset:
 
     def _start_unprepared(self) -> None:
         self.token = uuid.uuid4().hex
-        self.kept: dict[Hashable, Any] = {}  # what runs leave for later runs
+        self.kept = Kept()
         self._releases: dict[Hashable, Callable[[], None]] = {}
         weakref.finalize(self, _release, self._releases).atexit = False
 
@@ -95,13 +121,13 @@ class Dataset:
             if given is None:
                 continue
             if self._names_columns(given):
-                self._check_columns(name, given if isinstance(given, list) else [given])
+                self._check_columns(name, column_list(given))
                 self.reading = replace(self.reading, named={**self.reading.named, name: given})
             else:
                 self.beside[name] = self._as_column(name, given)
 
-    def has(self, field: str) -> bool:
-        return field in self.beside or field in self.reading.named
+    def has(self, name: str) -> bool:
+        return name in self.beside or name in self.reading.named
 
     def options_for_validation(self, data: Any) -> dict[str, Any]:
         """How to read validation data that comes as a pair. Query ids and margins go by the same names."""
@@ -117,7 +143,7 @@ class Dataset:
 
     def close(self) -> None:
         """Free what the workers hold. A later call would prepare the data again."""
-        self.kept.clear()
+        self.kept = Kept()
         _release(self._releases)
 
     def __enter__(self) -> Self:
@@ -185,6 +211,12 @@ def as_table(data: Any) -> Any:
     if table.ndim != 2:
         raise InputError(f"The features have shape {table.shape}. Reshape your data to rows by columns.")
     return table
+
+
+def column_list(*fields: Any) -> list[Any]:
+    """The columns that fields name. Each is one name, a list of names, or data, which names none."""
+    given = [name for each in fields for name in (each if isinstance(each, list) else [each])]
+    return [name for name in given if isinstance(name, str | int)]
 
 
 def _release(releases: dict[Hashable, Callable[[], None]]) -> None:

@@ -61,6 +61,11 @@ class Spool:
     def names(self) -> list[str]:
         return list(self._layout)
 
+    @property
+    def resident_bytes(self) -> int:
+        """The memory that dropping it would free."""
+        return _resident.get(id(self), 0)
+
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         if name in self._arrays:
             return self._arrays[name][start:stop]
