@@ -77,7 +77,7 @@ def test_more_data_than_the_workers_memory_limit_trains():
 
 
 def test_dask_plans_transfers_by_a_blocks_full_size_and_counts_none_of_it_as_memory(client):
-    X = da.ones((400_000, 25), np.float32, chunks=-1)
+    X = da.ones((400_000, 25), dtype=np.float32, chunks=-1)
     with dxgb.Dataset(X, X[:, 0]) as data:
         dxgb.train(client, {}, data, num_boost_round=1)
         key = data.kept.survey.blocks[0].key

@@ -55,6 +55,10 @@ class Grower:
         if self.grown == 1 and self._relies_on_cache:
             compat.clear_base_margin(self._matrix)
 
+    @property
+    def last_round(self) -> tuple[int, int]:
+        return self.grown - 1, self.grown
+
     def margins(self) -> Array:
         """Of this rank's training rows."""
         return self.booster.predict(self._matrix, output_margin=True, validate_features=False)

@@ -51,7 +51,7 @@ class Scorer:
         rows = len(next(iter(fields.values())))
         self.matrix = _featureless(rows, params["nthread"])
         set_fields(self.matrix, fields)
-        # Sorting two classes apart with NumPy is many times faster than XGBoost's AUC.
+        # One sort with NumPy is many times faster than XGBoost's AUC.
         quick = "auc" in metrics and outputs == 1 and _is_plain_binary(params, fields)
         self._positive = fields[LABEL] == 1 if quick else None
         self._metrics = [metric for metric in metrics if not (quick and metric == "auc")]
@@ -72,18 +72,25 @@ class Scorer:
         return self._booster.predict(self.matrix)
 
 
-def auc(predictions: Array, positive: Array) -> float:
+def auc(probabilities: Array, positive: Array) -> float:
     """The share of positive and negative pairs that are in order, with ties as a half."""
-    positives, negatives = np.sort(predictions.compress(positive)), np.sort(predictions.compress(~positive))
-    below = sum(int(np.searchsorted(negatives, positives, side).sum()) for side in ("left", "right"))
-    return below / (2 * len(positives) * len(negatives))
+    # A float32 of 0 or more sorts as its bits do, and its sign leaves room for the label.
+    keys = np.sort(probabilities.view(np.uint32) << 1 | positive)
+    places = np.flatnonzero((keys & 1).astype(bool))
+    positives, negatives = len(places), len(keys) - len(places)
+    in_order_or_tied = int(places.sum()) - positives * (positives - 1) // 2
+    turns = np.flatnonzero(keys[1:] ^ keys[:-1] == 1) + 1  # within one value, from negatives to positives
+    tied = (turns - np.searchsorted(keys, keys[turns - 1])) @ (
+        np.searchsorted(keys, keys[turns], "right") - turns
+    )
+    return (2 * in_order_or_tied - int(tied)) / (2 * positives * negatives)
 
 
 def _is_plain_binary(params: Mapping[str, Any], fields: dict[str, Array]) -> bool:
     unweighted = WEIGHT not in fields and QID not in fields
     return (
         unweighted
-        and params["objective"].startswith("binary:")
+        and params["objective"] in ("binary:logistic", "reg:logistic")
         and np.unique(fields[LABEL]).tolist() == [0, 1]
     )
 

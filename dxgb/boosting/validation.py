@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import xgboost
 
 from dxgb.boosting.grower import Grower
 from dxgb.boosting.job import Job
@@ -16,7 +15,7 @@ from dxgb.data.fields import GROUP, QID
 from dxgb.data.schema import Array
 from dxgb.data.shard import Storage, build_matrix
 
-_RESIDENT_BYTES = 128 * 2**20  # a larger part is read from the scratch disk each round
+_RESIDENT_BYTES = 64 * 2**20  # as float32; a larger part is read from the scratch disk each round
 
 
 class Validation:
@@ -80,14 +79,21 @@ class Validation:
         shard = self._shard
         if shard is ready.train:
             return Grower.margins
-        if self._job.recipe.native and shard.rows:
-            matrix: xgboost.DMatrix = self._peers.alone(
-                build_matrix, shard, Storage.RAW, None, 0, ready.threads, bool
+        native = self._job.recipe.native
+        if not shard.rows or (shard.nbytes > _RESIDENT_BYTES and not native):
+            return lambda grower: add_margins(
+                grower.booster, shard.batches(), self.margins, grower.last_round
             )
-            if self.margins is not None:
-                matrix.set_base_margin(self.margins)
-            return lambda grower: grower.booster.predict(matrix, output_margin=True, validate_features=False)
-        resident = list(shard.batches()) if shard.nbytes <= _RESIDENT_BYTES else None
-        return lambda grower: add_margins(
-            grower.booster, resident or shard.batches(), self.margins, (grower.grown - 1, grower.grown)
-        )
+        matrix = self._peers.alone(build_matrix, shard, Storage.RAW, None, 0, ready.threads, bool)
+        start = self.margins
+
+        def advance(grower: Grower) -> Array:
+            """A native model may have reweighted its old trees, so all of it is applied again."""
+            margins, rounds = (start, (0, 0)) if native else (self.margins, grower.last_round)
+            if margins is not None and not (native and grower.grown > 1):
+                matrix.set_base_margin(margins)
+            return grower.booster.predict(
+                matrix, output_margin=True, iteration_range=rounds, validate_features=False
+            )
+
+        return advance

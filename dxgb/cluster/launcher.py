@@ -7,6 +7,7 @@ from dataclasses import replace
 from dxgb.boosting.agreement import Agreement
 from dxgb.boosting.ledger import Ledger
 from dxgb.boosting.preparation import Layout, Start
+from dxgb.boosting.request import Request
 from dxgb.cluster import leasing, sizing
 from dxgb.cluster.gang import Gang
 from dxgb.cluster.rank import Orders
@@ -20,6 +21,7 @@ from dxgb.errors import ClusterError
 from dxgb.events import AttemptStarted, Notice, Phase, RankShare
 
 _REORDERED_ROWS = 50_000  # fewer fit the processor's cache in any order
+_ROUNDS_ON_KEPT_DATA = 100  # to plan for, since more calls on a Dataset are likely to follow
 
 
 class Launcher:
@@ -30,14 +32,14 @@ class Launcher:
         train: Supply,
         validation: Mapping[str, Supply],
         ledger: Ledger,
-        n_workers: int | None,
+        request: Request,
     ) -> None:
         self._session, self._agreement, self._ledger = session, agreement, ledger
         self._train, self._validation = train, validation
         self._supplies = list(dict.fromkeys([train, *validation.values()]))
         self._recipe = agreement.job.recipe
-        self._ranks = 1 if self._recipe.one_rank_because else n_workers
-        self._work = _workload(agreement, train)
+        self._ranks = 1 if self._recipe.one_rank_because else request.n_workers
+        self._work = _workload(agreement, train, is_kept=request.train not in request.temporary)
         self._held: Mapping[str, int] = {}
         self._seats: list[Seat] = []
         self._with_model: set[str] = set()
@@ -46,6 +48,7 @@ class Launcher:
     async def attempt(self, number: int) -> bool:
         """Returns whether the boosting has finished, and not just made way for more workers."""
         self._held, *_ = await asyncio.gather(*(supply.locate() for supply in self._supplies))
+        self._work = replace(self._work, built_on=self._train.earlier_workers)
         seats = await leasing.lease(self._session, self._choose)
         addresses = self._train.place([seat.worker.address for seat in seats], drop_idle=True)
         self._seats = [seat for seat in seats if seat.worker.address in addresses]
@@ -73,7 +76,7 @@ class Launcher:
         session, model = self._session, self._agreement.old_bytes
         if model is not None and (lacking := set(addresses) - self._with_model):
             session.log.enter(Phase.BROADCAST)
-            await session.tell(lacking, "receive_model", session.client.id, session.run, model)
+            await session.tell(lacking, "receive_model", session.run, model)
             self._with_model |= lacking
 
     async def _launch(self, gang: Gang, number: int, threads: Mapping[str, int]) -> None:
@@ -159,7 +162,7 @@ class Launcher:
             self._session.log.emit(Notice(text))
 
 
-def _workload(agreement: Agreement, train: Supply) -> Workload:
+def _workload(agreement: Agreement, train: Supply, is_kept: bool) -> Workload:
     job, extents = agreement.job, train.summary.extents
     entries, params = sum(extent.entries for extent in extents), job.recipe.params
     return Workload(
@@ -170,6 +173,6 @@ def _workload(agreement: Agreement, train: Supply) -> Workload:
         bins=agreement.edges.nnz + sum(map(len, job.schema.categories.values())),
         outputs=int(params.get("num_class", 0)) or train.summary.contents.widths.get(LABEL, 1),
         depth=min(int(params.get("max_depth", 6)) or 8, 16),
-        rounds=job.rounds,
+        rounds=max(job.rounds, _ROUNDS_ON_KEPT_DATA * is_kept),
         nbytes=sum(extent.nbytes for extent in extents),
     )

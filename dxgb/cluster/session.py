@@ -79,7 +79,9 @@ class Session:
         """Check the versions of workers not seen before."""
         freed, ours = scratch.Freed(), versions()
         if new := set(addresses) - self._greeted:
-            for address, (theirs, swept) in (await self.tell(new, "greet", clean_up)).items():
+            for address, (theirs, swept) in (
+                await self.tell(new, "greet", self.client.id, self.run, clean_up)
+            ).items():
                 freed += swept
                 if odd := [
                     f"{name} {theirs[name]} (here {ours[name]})"

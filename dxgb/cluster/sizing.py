@@ -46,6 +46,7 @@ class Workload:
     depth: int
     rounds: int
     nbytes: int  # as float32
+    built_on: frozenset[str] = frozenset()  # the workers whose matrices an earlier attempt or call has left
 
     def matrix_bytes(self) -> int:
         """XGBoost keeps the bins by row and by column; with gaps, each by row takes four bytes."""
@@ -62,7 +63,7 @@ class Workload:
         """For one rank, its process included, with the matrix on disk. It errs on the low side."""
         return self.rows * (32 + 12 * self.outputs) // ranks + _IDLE_BYTES * 3 // 4
 
-    def seconds(self, ranks: int, threads: int) -> float:
+    def seconds(self, ranks: int, threads: int, built: bool = False) -> float:
         """The expected time to build and boost, with `threads` on each rank."""
         speed = 1 + _THREAD_YIELD * (threads - 1)
         own_rows = (self.entries * _CELL_SECONDS + self.rows * _ROW_SECONDS) / ranks
@@ -70,8 +71,8 @@ class Workload:
         if ranks > 1:  # a ring: each level's smaller halves travel round twice
             tree += self.depth * 2 * (ranks - 1) * _MESSAGE_SECONDS
             tree += self._nodes * self.bins * 16 * _BYTE_SECONDS * (ranks - 1) / ranks
-        start = self.entries * _BUILD_SECONDS / ranks / speed + (ranks > 1) * _START_SECONDS
-        return start + tree * self.outputs * self.rounds
+        building = 0 if built else self.entries * _BUILD_SECONDS / ranks / speed
+        return building + (ranks > 1) * _START_SECONDS + tree * self.outputs * self.rounds
 
     @property
     def _nodes(self) -> int:
@@ -114,7 +115,8 @@ def choose_seats(
 def expected_seconds(seats: Sequence[Seat], work: Workload, held: Mapping[str, int]) -> float:
     in_place = sum(min(held.get(seat.worker.address, 0), work.rows / len(seats)) for seat in seats)
     moving = 2 * _BYTE_SECONDS * work.nbytes * (1 - in_place / work.rows) / len(seats)
-    return moving + work.seconds(len(seats), min(seat.threads for seat in seats))
+    built = {seat.worker.address for seat in seats} == work.built_on
+    return moving * (not built) + work.seconds(len(seats), min(seat.threads for seat in seats), built)
 
 
 def fits(seats: Sequence[Seat], work: Workload) -> bool:

@@ -14,7 +14,7 @@ from distributed import Worker, get_worker, secede
 from distributed.core import Status
 
 from dxgb.boosting.preparation import Holding
-from dxgb.cluster import calls, scratch, sockets, tracker
+from dxgb.cluster import allocator, calls, scratch, sockets, tracker
 from dxgb.cluster.collective import Invitation
 from dxgb.cluster.placement import Piece
 from dxgb.cluster.rank import Holdings, Orders, Rank, Report, Stage
@@ -84,13 +84,17 @@ class Station:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._attempts: dict[str, _Attempt] = {}
+        self._runs: set[str] = set()
         self._models: dict[str, bytes] = {}  # by run
         self._holdings: dict[Slot, Holding] = {}
         self._owners: dict[str, str] = {}  # the client of each run and data set
         self._working: set[Rank] = set()
         self._stopping: set[asyncio.Task[None]] = set()
 
-    async def greet(self, clean_up: bool) -> tuple[dict[str, str], scratch.Freed]:
+    async def greet(self, client: str, run: str, clean_up: bool) -> tuple[dict[str, str], scratch.Freed]:
+        self._owners[run] = client
+        self._runs.add(run)
+        allocator.reuse_freed_memory(True)
         places = scratch.default_places(self._worker.local_directory) if clean_up else []
         return versions(), await asyncio.to_thread(scratch.sweep, places)
 
@@ -100,8 +104,9 @@ class Station:
     async def ports(self, wanted: range) -> tuple[list[int], int]:
         return await asyncio.to_thread(sockets.survey_ports, wanted)
 
-    def receive_model(self, client: str, run: str, model: bytes) -> None:
-        self._owners[run], self._models[run] = client, model
+    def receive_model(self, run: str, model: bytes) -> None:
+        if run in self._runs:
+            self._models[run] = model
 
     def open(self, client: str, attempt: str, orders: Orders, slots: Collection[Slot]) -> dict[Slot, str]:
         """Expect a rank. Returns the keys of what this worker holds already."""
@@ -136,6 +141,9 @@ class Station:
         for name in names:
             self._models.pop(name, None)
             self._owners.pop(name, None)
+        self._runs -= names
+        if not self._runs:
+            allocator.reuse_freed_memory(False)
 
     def inventory(self) -> list[str]:
         """The names of all that is kept here."""

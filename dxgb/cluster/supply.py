@@ -45,6 +45,10 @@ class Supply:
     def summary(self) -> Summary:
         return self.survey.summary
 
+    @property
+    def earlier_workers(self) -> frozenset[str]:
+        return frozenset(self.dataset.kept.placements.get(self._role, ()))
+
     async def load(self) -> None:
         """Return when every block is on some worker. What is there already is not loaded again."""
         try:
@@ -84,7 +88,7 @@ class Supply:
         for partition in self._partitions:
             held.update(dict.fromkeys(partition.holders, partition.rows))
         # A matrix built earlier counts for more than raw rows do.
-        held.update(dict.fromkeys(self.dataset.kept.placements.get(self._role, ()), self.summary.rows))
+        held.update(dict.fromkeys(self.earlier_workers, self.summary.rows))
         return held
 
     def place(self, workers: Sequence[str], *, drop_idle: bool = False) -> list[str]:

@@ -136,7 +136,7 @@ class Training:
         ledger = Ledger(agreement, folder, self._log)
         await ledger.restore()
         return ledger, Launcher(
-            self._session, agreement, self._train, self._validation, ledger, self._request.n_workers
+            self._session, agreement, self._train, self._validation, ledger, self._request
         )
 
     def _outcome(self, ledger: Ledger) -> Outcome:

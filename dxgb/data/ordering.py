@@ -9,27 +9,29 @@ import xgboost
 from dxgb.data.schema import Array
 
 _PILOT_ROWS = 4000
-_COLUMNS = 8  # at two bits each, the key has 16, which NumPy sorts in linear time
+_COLUMNS = 8  # two bits each, less one for the label: NumPy sorts keys of 16 bits in linear time
 
 
 class RowOrder:
-    """Sorts by the quartiles of the columns that a small model of a sample leans on most."""
+    """Sorts by the label, and the quartiles of the columns that a small model of a sample leans on most."""
 
     def __init__(self, values: Array, labels: Array) -> None:
         step = max(1, len(values) // _PILOT_ROWS)
         sample, targets = np.nan_to_num(values[::step]), labels[::step]
         matrix = xgboost.QuantileDMatrix(sample, targets, max_bin=16, nthread=1)
         pilot = xgboost.train({"max_bin": 16, "max_depth": 5, "nthread": 1}, matrix, 6)
+        self._middle = targets.mean()
         gains = pilot.get_score(importance_type="total_gain")
         self._columns = [int(name[1:]) for name in sorted(gains, key=gains.__getitem__, reverse=True)][
             :_COLUMNS
         ]
         self._quartiles = np.quantile(sample[:, self._columns], [0.25, 0.5, 0.75], axis=0).astype(np.float32)
 
-    def __call__(self, values: Array) -> Array:
-        halves, quarters = np.zeros(len(values), np.uint16), np.zeros(len(values), np.uint16)
-        for column, (low, middle, high) in zip(values[:, self._columns].T, self._quartiles.T, strict=True):
+    def __call__(self, values: Array, labels: Array) -> Array:
+        halves, quarters = (labels > self._middle).astype(np.uint16), np.zeros(len(values), np.uint16)
+        columns = np.ascontiguousarray(values.take(self._columns, axis=1).T)
+        for column, (low, middle, high) in zip(columns, self._quartiles.T, strict=True):
             upper = column > middle
             halves = halves << 1 | upper
-            quarters = quarters << 1 | (column > np.where(upper, high, low))
-        return np.argsort(halves << _COLUMNS | quarters, kind="stable").astype(np.int32)
+            quarters = quarters << 1 | (column > high) | (column > low) & ~upper
+        return np.argsort(halves << _COLUMNS - 1 | quarters >> 1, kind="stable").astype(np.int32)

@@ -49,28 +49,31 @@ class Shard:
         self.fields = stack_fields([fields_in(span.block, classes, span.start, span.stop) for span in spans])
         self._spans = spans
         self._orders: list[Array] = []  # of each batch
-        self._order: Array | slice = slice(None)
         self._recoders = [Recoder(schema, span.block.schema) for span in spans]
 
     def put_similar_rows_together(self) -> None:
         """Within each batch. From here on the fields, positions and batches are in the new order."""
         if self._orders:
             return
-        rule, orders, starts = None, [], [0]
+        rule, orders, start = None, [], 0
         for values in self.batches():
-            rule = rule or RowOrder(values, self.fields[LABEL][: len(values)])
-            orders.append(rule(values))
-            starts.append(starts[-1] + len(values))
+            labels = self.fields[LABEL][start : start + len(values)]
+            rule = rule or RowOrder(values, labels)
+            orders.append(rule(values, labels))
+            start += len(values)
         self._orders = orders
-        self._order = np.concatenate(
-            [order + np.int64(start) for order, start in zip(orders, starts, strict=False)]
-        )
-        self.fields = {name: array[self._order] for name, array in self.fields.items()}
+        self.fields = {name: self._reordered(array) for name, array in self.fields.items()}
+
+    def _reordered(self, array: Array) -> Array:
+        if not self._orders:
+            return array
+        parts = np.split(array, np.cumsum([len(order) for order in self._orders[:-1]], dtype=np.intp))
+        return np.concatenate([part[order] for part, order in zip(parts, self._orders, strict=True)])
 
     def positions(self) -> Array:
         """Each row's place in the whole data set."""
         ranges = [np.arange(span.position, span.position + span.stop - span.start) for span in self._spans]
-        return np.concatenate(ranges)[self._order] if ranges else np.empty(0, np.int64)
+        return self._reordered(np.concatenate(ranges)) if ranges else np.empty(0, np.int64)
 
     def batches(self, nbytes: int = _BATCH_BYTES) -> Iterator[Values]:
         """Only a shard in its first order can be read in batches of another size."""
