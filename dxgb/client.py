@@ -22,6 +22,7 @@ from dxgb.report.watching import event_log
 _OTHER_NAMES = {
     "evals": 'Pass eval_set=[(X_valid, y_valid)], or eval_set={"valid": (X_valid, y_valid)} to name it',
     "dtrain": "Pass the data itself: dxgb.train(client, params, X, y)",
+    "missing": 'Pass dmatrix_kwargs={"missing": ...}',
     "feval": "Pass the function as custom_metric=",
     "coll_cfg": "Set dxgb.tracker.host, dxgb.tracker.port and dxgb.worker-port in Dask's configuration",
 }

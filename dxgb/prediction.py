@@ -114,7 +114,7 @@ class Predictor:
             if self._booster is None:
                 self._booster = from_bytes(self.raw)
                 self._booster.set_param({"nthread": threads})
-                self._linear = compat.configuration(self._booster)["gradient_booster"]["name"] == "gblinear"
+                self._linear = compat.is_linear(self._booster)
         values, schema = tables.encode(table, self.missing)
         values = Recoder(self.schema, schema)(values)
         margin = None if margin is None else tables.numbers(margin)

@@ -79,8 +79,10 @@ def test_features_and_labels_from_one_lazy_shuffle(client, step):
     assert_learns(table, dxgb.train(client, {}, lazy[COLUMNS], lazy["y"], n_workers=4))
 
 
-def test_arrays_from_separate_shuffles_are_refused(client):
-    lazy = dd.from_pandas(frame(1000).assign(key=np.arange(1000)), 6).shuffle("key", ignore_index=True)
+@pytest.mark.parametrize("method", ["p2p", "disk"])
+def test_arrays_from_separate_shuffles_are_refused(client, method):
+    table = dd.from_pandas(frame(1000).assign(key=np.arange(1000)), 6)
+    lazy = table.shuffle("key", ignore_index=True, shuffle_method=method)
     with pytest.raises(ValueError, match="separate shuffles"):
         dxgb.train(client, {}, lazy[COLUMNS].to_dask_array(), lazy["y"].to_dask_array())
 

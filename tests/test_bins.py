@@ -84,7 +84,9 @@ def test_sparse_values_give_the_edges_of_dense_ones_with_gaps():
 
 
 @given(
-    st.lists(st.tuples(st.sampled_from([0.0, 1e-45, 3e-45, 1e-9, 0.25, 0.5, 1.0]), st.booleans()), max_size=40)
+    st.lists(
+        st.tuples(st.sampled_from([0.0, 1e-45, 3e-45, 1e-9, 0.25, 0.5, 1.0]), st.booleans()), max_size=40
+    )
 )
 def test_auc_equals_scikit_learns_with_ties(rows):
     predictions, labels = zip(*rows, (0.25, True), (0.5, False), strict=True)

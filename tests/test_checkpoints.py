@@ -108,6 +108,27 @@ def test_a_url_and_a_run_that_had_stopped_early(client):
     assert_same_model(again, first, FEATURES)
 
 
+def test_brackets_in_the_folders_name_are_no_pattern(client, tmp_path):
+    interrupt(client, tmp_path / "model[v1]", 5)
+    assert call(client, tmp_path / "model[v1]")[1] > 0
+
+
+def test_a_store_that_fails_at_the_end_does_not_cost_the_model(client, tmp_path, monkeypatch):
+    def expired(*_):
+        raise LookupError("credentials have expired")
+
+    monkeypatch.setattr(CheckpointFolder, "finish", expired)
+    with recorded_events() as events:
+        assert call(client, tmp_path)[0].num_boosted_rounds() == 30
+    assert any("expired" in notice.text for notice in of_kind(events, Notice))
+
+
+@pytest.mark.parametrize("argument", ["checkpoint", "xgb_model"])
+def test_an_unknown_kind_of_url_is_named(client, argument):
+    with pytest.raises(dxgb.InputError, match=r"kind of URL.*s4"):
+        dxgb.train(client, {}, FEATURES, LABELS, **{argument: "s4://bucket/model"})
+
+
 def test_a_later_format_and_a_bad_folder_are_refused(client, tmp_path):
     interrupt(client, tmp_path, 2)
     with zipfile.ZipFile(path := max(tmp_path.glob("*/*.zip")), "w") as archive:

@@ -147,6 +147,12 @@ def test_a_busy_worker_delays_the_start_and_is_named(client):
     wait(blocker)
 
 
+def test_a_scheduler_that_has_forgotten_dxgb_as_after_a_restart_is_set_up_again(cluster, client):
+    train(client)
+    del cluster.scheduler.handlers["dxgb"], cluster.scheduler.plugins["dxgb"]
+    assert_same_model(train(client), expected(), FEATURES)
+
+
 def test_too_few_workers_and_another_version(client, monkeypatch):
     with (
         dask.config.set({"dxgb.timeouts.workers": "0.3s"}),

@@ -174,6 +174,31 @@ def test_a_folder_is_read_in_natural_order_by_column_name(saved, tmp_path):
     assert read(tmp_path / "in*" / "day2*")["a"].tolist() == [1]
 
 
+@pytest.mark.parametrize("location", ["days", "days/*"])
+def test_linked_folders_are_read_and_each_only_once(saved, tmp_path, location):
+    saved("x\n1\n", "days/one/a.csv")
+    saved("x\n2\n", "archive/a.csv")
+    (tmp_path / "days/two").symlink_to(tmp_path / "archive")
+    (tmp_path / "days/latest").symlink_to(tmp_path / "days/one")
+    (tmp_path / "days/one/again").symlink_to(tmp_path / "days")
+    assert sorted(read(tmp_path / location).x) == [1, 2]
+
+
+def test_a_folder_that_cannot_be_listed_is_refused_unless_it_is_hidden(saved, tmp_path, monkeypatch):
+    def scandir(path, listing=os.scandir):
+        if str(path).endswith("closed"):
+            raise PermissionError(13, "Permission denied")
+        return listing(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    for name in ("open", "_closed"):
+        saved("x\n1\n", f"{name}/a.csv")
+    assert len(read(tmp_path)) == 1
+    saved("x\n1\n", "closed/a.csv")
+    with pytest.raises(InputError, match="closed: Permission denied"):
+        read(tmp_path)
+
+
 def test_a_compressed_file_too_large_for_one_task_is_refused(saved, monkeypatch):
     monkeypatch.setattr(csv_pieces, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="Unpack it"):

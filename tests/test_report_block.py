@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import fsspec
+import pyarrow.fs
 import pytest
+from fsspec.implementations.arrow import ArrowFSWrapper
 
 import dxgb
 from dxgb import events
@@ -79,6 +81,15 @@ def test_the_path_may_be_a_url():
     memory = fsspec.filesystem("memory")
     assert json.loads(memory.cat("/reports/run.json")) == report
     memory.rm("/reports", recursive=True)
+
+
+def test_a_file_system_of_arrows_as_hdfs_is_gets_every_write(tmp_path, monkeypatch):
+    arrows = ArrowFSWrapper(pyarrow.fs.LocalFileSystem())
+    monkeypatch.setattr("dxgb.report.files.url_to_fs", lambda path: (arrows, path))
+    for name in ("a", "b"):
+        with dxgb.performance_report(tmp_path / "run.html") as report:
+            play(name)
+        assert json.loads((tmp_path / "run.json").read_text()) == report
 
 
 @pytest.mark.parametrize(

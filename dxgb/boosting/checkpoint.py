@@ -13,20 +13,21 @@ import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 
-import fsspec
-
 from dxgb.boosting.job import Segment
+from dxgb.data.files.locations import locate
 from dxgb.errors import InputError
 
 FORMAT_VERSION = 1
 _RUN_FOLDER = re.compile(r"run-[0-9a-f]{24}")
+_ROUNDS_FILE = re.compile(r"rounds-\d+-\d+\.zip")
 _FINISHED = "finished"
 
 
 class CheckpointFolder:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         """Fails now, not after the first rounds, if nothing can be written there."""
-        self._files, self._root = fsspec.url_to_fs(os.fspath(url))
+        place = locate(url)
+        self._files, self._root = place.system, place.path
         try:
             self._files.makedirs(self._root, exist_ok=True)
             self._files.pipe_file(probe := f"{self._root}/.{uuid.uuid4().hex}", b"")
@@ -39,10 +40,7 @@ class CheckpointFolder:
 
     def others(self, identity: str) -> list[str]:
         """The folders of runs with other data, parameters or starting model."""
-        self._files.invalidate_cache()
-        names = (path.rstrip("/").rpartition("/")[2] for path in self._files.glob(f"{self._root}/run-*"))
-        folders = (f"{self._root}/{name}" for name in names if _RUN_FOLDER.fullmatch(name))
-        return [folder for folder in folders if folder != self._folder(identity)]
+        return [folder for folder in self._list(self._root, _RUN_FOLDER) if folder != self._folder(identity)]
 
     def read(self, identity: str) -> list[Segment]:
         """The longest unbroken chain from round 0. A torn file ends it."""
@@ -87,8 +85,16 @@ class CheckpointFolder:
         return f"{self._root}/run-{identity[:24]}"
 
     def _paths(self, identity: str) -> Sequence[str]:
+        return self._list(self._folder(identity), _ROUNDS_FILE)
+
+    def _list(self, folder: str, pattern: re.Pattern[str]) -> list[str]:
+        """Not with a glob, which would take brackets in the folder's own name for a pattern."""
         self._files.invalidate_cache()
-        return sorted(self._files.glob(f"{self._folder(identity)}/rounds-*.zip"))
+        try:
+            names = [path.rstrip("/").rpartition("/")[2] for path in self._files.ls(folder, detail=False)]
+        except FileNotFoundError:
+            return []
+        return [f"{folder}/{name}" for name in sorted(names) if pattern.fullmatch(name)]
 
     def _read_file(self, path: str) -> Segment | None:
         content = io.BytesIO(self._files.cat_file(path))

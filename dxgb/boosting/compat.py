@@ -46,6 +46,10 @@ def intercept(booster: xgboost.Booster) -> str:
     return str(configuration(booster)["learner_model_param"]["base_score"])
 
 
+def is_linear(booster: xgboost.Booster) -> bool:
+    return bool(configuration(booster)["gradient_booster"]["name"] == "gblinear")
+
+
 def is_collective_error(error: BaseException) -> bool:
     """XGBoost has one error type. Only its text tells a lost peer from a fault of this rank."""
     return isinstance(error, xgboost.core.XGBoostError) and bool(_COLLECTIVE_SOURCE.search(str(error)))

@@ -103,7 +103,7 @@ class Ledger:
             await self._save()
             if succeeded:
                 await asyncio.to_thread(self._folder.finish, self._agreement.identity)
-        except (ClusterError, OSError) as error:  # the model, or the first error, matters more
+        except Exception as error:  # the model, or the first error, matters more
             self._log.emit(Notice(str(error)))
 
     async def resume_point(self) -> Segment | None:
@@ -127,7 +127,7 @@ class Ledger:
         fresh, self._saved_at = [s for s in self._segments if s.end > self._saved], time.monotonic()
         try:
             await asyncio.to_thread(self._write, self._folder, fresh)
-        except OSError as error:
+        except Exception as error:  # each store has errors of its own
             raise ClusterError(
                 f"A checkpoint could not be written: {error}. Check the folder and its space."
             ) from None

@@ -4,12 +4,12 @@ import math
 import os
 from typing import Any
 
-import fsspec
 import xgboost
 
 from dxgb.boosting import attributes
 from dxgb.boosting.compat import plain_message
 from dxgb.boosting.document import from_bytes
+from dxgb.data.files.locations import locate
 from dxgb.errors import InputError
 
 
@@ -26,12 +26,12 @@ def load_model(source: Any) -> xgboost.Booster:
         raise InputError(
             f"The model is a {type(source).__name__}. Pass a Booster, an estimator, bytes, a path or a URL."
         )
-    filesystem, path = fsspec.url_to_fs(os.fspath(source))
+    file = locate(source)
     try:
-        return _parse(filesystem.cat_file(path), f"The model {path}")
+        return _parse(file.system.cat_file(file.path), f"The model {file.path}")
     except OSError as error:
         reason = error.strerror or type(error).__name__
-        raise InputError(f"The model {path} cannot be read: {reason}. Check its path.") from None
+        raise InputError(f"The model {file.path} cannot be read: {reason}. Check its path.") from None
 
 
 def missing_value(source: Any, booster: xgboost.Booster) -> float | None:

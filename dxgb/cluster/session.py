@@ -149,6 +149,9 @@ async def _ask(client: Client, method: str, *arguments: Any) -> Any:
             f"The connection to the scheduler failed: {error}. Start the cluster again and repeat the call; "
             "with checkpoint= it carries on where it was."
         ) from None
+    if reply is None:  # another scheduler has started at that address, and lacks the handler
+        await _install(client)
+        return await _ask(client, method, *arguments)
     return calls.unpack(reply)
 
 

@@ -66,7 +66,7 @@ class Graph:
         return dict(zip(frames, joint.__dask_keys__(), strict=True))
 
     def _share_their_shuffles(self, outputs: Iterable[list[Key]]) -> bool:
-        barriers = {key for key in self.tasks if isinstance(key, str) and key.startswith("shuffle-barrier-")}
+        barriers = {key for key in self.tasks if _is_shuffle_barrier(key)}
         if len(barriers) < 2:
             return True
         used = [barriers & set(cull(self.tasks, list(flatten(keys)))[0]) for keys in outputs]
@@ -107,6 +107,13 @@ def is_persisted(collection: Any) -> bool:
         and collection.numblocks[1] == 1
         and {future.key for future in futures_of(collection)} >= set(flatten(collection.__dask_keys__()))
     )
+
+
+def _is_shuffle_barrier(key: Key) -> bool:
+    """Of a shuffle between peers, or through the disk, which Dask chooses while there is no client."""
+    if isinstance(key, tuple):
+        return len(key) == 1 and str(key[0]).startswith("barrier-")
+    return isinstance(key, str) and key.startswith("shuffle-barrier-")
 
 
 def _references(part: Any) -> list[TaskRef]:

@@ -164,8 +164,7 @@ class Estimator(local.XGBModel):
     def _predict(self, X: Any, iteration_range: Any, **options: Any) -> Any:
         booster = self.get_booster()
         begin, end = (0, 0) if iteration_range is None else iteration_range
-        linear = compat.configuration(booster)["gradient_booster"]["name"] == "gblinear"
-        if not end and not linear and booster.attr("best_iteration") is not None:
+        if not end and booster.attr("best_iteration") is not None and not compat.is_linear(booster):
             end = booster.best_iteration + 1
         options |= {"iteration_range": (begin, end), "missing": self._missing()}
         return then(predict(self.client, booster, X, **options), _without_local_index)

@@ -38,8 +38,10 @@ class ReportFiles:
     def _figures_path(self) -> str:
         # The user named only the page. `model.html` must not cost them `model.json`.
         path = f"{self._stem}.json"
-        if self._fs.isfile(path) and self._fs.cat_file(path, 0, len(_OPENING)) not in (b"", _OPENING):
-            return f"{self._stem}-report.json"
+        if self._fs.isfile(path):
+            with self._fs.open(path, "rb") as file:  # on HDFS, `cat_file` takes no range
+                if file.read(len(_OPENING)) not in (b"", _OPENING):
+                    return f"{self._stem}-report.json"
         return path
 
     def _write(self, path: str, text: str) -> None:

@@ -1,7 +1,9 @@
 """Which files a path, folder, glob or URL names."""
 
 import glob
+import os
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +13,7 @@ from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from dxgb.errors import InputError, listing
@@ -60,11 +63,12 @@ class File:
             return stream.read(4) == b"PAR1"
 
 
-def locate(location: str) -> File:
+def locate(location: str | os.PathLike[str]) -> File:
     try:
-        return File(*fsspec.url_to_fs(location))
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot open this kind of URL: {error}") from error
+        return File(*fsspec.url_to_fs(os.fspath(location)))
+    except (ImportError, ValueError, OSError) as error:
+        reason = str(error).partition("\n")[0]  # without Java, HDFS lists every place that it has tried
+        raise InputError(f"Cannot open this kind of URL: {reason}") from error
 
 
 def find_files(location: str) -> list[File]:
@@ -74,13 +78,15 @@ def find_files(location: str) -> list[File]:
     if system.isfile(path):
         return [File(system, path, system.size(path))]
     if system.isdir(path) or not glob.has_magic(path):
-        root, found = path, _tables_in(system, path)
+        root, found = path, _tables_in(system, path, set())
     else:
         root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
-        found = {}
-        for name, details in system.glob(path, detail=True).items():
+        found, seen = {}, set[str]()
+        for name, details in sorted(
+            system.glob(path, detail=True).items(), key=lambda item: _is_link(item[1])
+        ):
             if not _is_hidden(name, root):
-                found |= _tables_in(system, name) if details["type"] == "directory" else {name: details}
+                found |= _tables_in(system, name, seen) if _is_folder(system, details) else {name: details}
     files = [File(system, name, _size(system, name, found[name]), _keys(name, root)) for name in found]
     # Spark and Hive leave an empty part for a task that had no rows.
     files = [file for file in files if file.size or not PurePosixPath(file.path).name.startswith("part-")]
@@ -92,19 +98,48 @@ def find_files(location: str) -> list[File]:
     return sorted(files, key=lambda file: _natural(file.path))
 
 
-def _tables_in(system: Any, folder: str) -> dict[str, Any]:
-    found = {
-        name: details
-        for name, details in system.find(folder, detail=True).items()
-        if not _is_hidden(name, folder)
-    }
+def _tables_in(system: Any, folder: str, seen: set[str]) -> dict[str, Any]:
+    # An object store lists a whole tree in one request, and has neither links nor closed folders.
+    entries = system.find(folder, detail=True).values() if system.async_impl else _walk(system, folder, seen)
+    found = {entry["name"]: entry for entry in entries if not _is_hidden(entry["name"], folder)}
     tables = [name for name in found if File(system, name).suffix in (*PARQUET_SUFFIXES, *_CSV_SUFFIXES)]
     return {name: found[name] for name in tables} or found
 
 
+def _walk(system: Any, root: str, seen: set[str]) -> Iterator[dict[str, Any]]:
+    """fsspec's own walk leaves out linked and unreadable folders without a word."""
+    pending = deque([root])
+    while pending:
+        folder = pending.pop()
+        real = os.path.realpath(folder) if isinstance(system, LocalFileSystem) else folder
+        if real in seen:  # as through a link named "latest"
+            continue
+        seen.add(real)
+        try:
+            entries = system.ls(folder, detail=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot list {folder}: {error.strerror or error}. Make it readable, or name the other "
+                "folders with a glob."
+            ) from None
+        for entry in entries:
+            if not _is_folder(system, entry):
+                yield entry
+            elif not _is_hidden(entry["name"], root):
+                (pending.appendleft if _is_link(entry) else pending.append)(entry["name"])
+
+
+def _is_link(details: dict[str, Any]) -> bool:
+    return bool(details.get("islink"))
+
+
+def _is_folder(system: Any, details: dict[str, Any]) -> bool:
+    return bool(system.isdir(details["name"]) if _is_link(details) else details["type"] == "directory")
+
+
 def _size(system: Any, path: str, details: dict[str, Any]) -> int:
     # A listing gives the size of a link, not of its file.
-    return int(system.size(path) if details.get("islink") else details["size"])
+    return int(system.size(path) if _is_link(details) else details["size"])
 
 
 def _is_hidden(path: str, root: str) -> bool:
