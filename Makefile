@@ -8,7 +8,7 @@ demo: $(VENV)-demo/.has-demo
 	$(VENV)-demo/bin/python examples/flights.py
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/python -m pytest $(TESTS)
+	$(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: $(VENV)/.has-test
 	$(VENV)/bin/ruff check .

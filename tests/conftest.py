@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from distributed import Client
@@ -7,6 +8,7 @@ from hypothesis import settings
 from tests.clusters import start_cluster
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the same tests on every machine
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore Ctrl-C
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -130,7 +130,7 @@ def test_the_old_model_reaches_each_worker_once_and_outside_the_graph(client):
         station = dask_worker.extensions["dxgb"]
         receive, station.arrivals = type(station).receive_model, []
         station.receive_model = lambda *arguments: (
-            station.arrivals.append(len(arguments[2])) or receive(station, *arguments)
+            station.arrivals.append(len(arguments[1])) or receive(station, *arguments)
         )
 
     def arrivals(dask_worker):
