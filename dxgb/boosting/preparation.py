@@ -7,7 +7,6 @@ from functools import cached_property
 
 import cloudpickle
 import numpy as np
-import pyarrow
 import xgboost
 
 from dxgb.boosting import compat
@@ -84,7 +83,6 @@ def prepare(
             _check_gpu(job.recipe.params["device"])
         if train.matrix is None:
             _check_disk(layout)
-            pyarrow.default_memory_pool().release_unused()  # what reading the files has left
             if layout.reorder:
                 train.shard.put_similar_rows_together()
             train.matrix = build_matrix(

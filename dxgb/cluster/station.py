@@ -94,7 +94,7 @@ class Station:
     async def greet(self, client: str, run: str, clean_up: bool) -> tuple[dict[str, str], scratch.Freed]:
         self._owners[run] = client
         self._runs.add(run)
-        allocator.reuse_freed_memory(True)
+        allocator.keep_freed_memory(allocator.has_room(self._worker.memory_manager.memory_limit))
         places = scratch.default_places(self._worker.local_directory) if clean_up else []
         return versions(), await asyncio.to_thread(scratch.sweep, places)
 
@@ -123,6 +123,8 @@ class Station:
         self._rank(attempt).release(invitations.get(self._worker.address))
 
     async def report(self, attempt: str, seen: Stage, patience: float) -> Report:
+        if self._worker.status is Status.paused:  # freed memory must not be what keeps it so
+            allocator.keep_freed_memory(False)
         return await self._rank(attempt).report(seen, patience)
 
     def stop(self, attempt: str) -> None:
@@ -143,7 +145,7 @@ class Station:
             self._owners.pop(name, None)
         self._runs -= names
         if not self._runs:
-            allocator.reuse_freed_memory(False)
+            allocator.keep_freed_memory(False)
 
     def inventory(self) -> list[str]:
         """The names of all that is kept here."""
@@ -173,6 +175,7 @@ class Station:
         if share.slot in self._holdings and self._holdings[share.slot].key == share.key:
             return self._holdings[share.slot]
         self._holdings.pop(share.slot, None)
+        allocator.give_back()  # what loading has left, before the matrix adds to it
         spans = [
             _span(attempt.delivered[share.slot, piece], piece, position, digest)
             for piece, position, digest in zip(share.pieces, share.positions, share.digests, strict=True)
