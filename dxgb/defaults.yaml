@@ -2,7 +2,7 @@
 # variables such as DASK_DXGB__TRACKER__PORT=9091. They are read on the client at the start of a run.
 dxgb:
   timeouts:
-    workers: 5 minutes    # for the workers that a run needs to join the cluster
+    workers: 5 minutes    # for the workers that a run needs to join the cluster, or to stop being paused
     start: 1 hour         # for workers that are busy, paused, or leased to another run
     silence: 20s          # a worker that shows no sign of life for this long is given up
     connect: 10s          # for the ranks to connect to the tracker and to each other

@@ -154,10 +154,12 @@ class EventLog:
 
     def __init__(self, listeners: Iterable[Listener] = ()) -> None:
         self._listeners = list(listeners)
+        self.phase: Phase | None = None
 
     def emit(self, event: Event) -> None:
         for listener in self._listeners:
             listener(event)
 
     def enter(self, phase: Phase) -> None:
+        self.phase = phase
         self.emit(PhaseStarted(phase))

@@ -8,7 +8,7 @@ import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
-import dask
+import dask.array
 import psutil
 import pytest
 import xgboost
@@ -151,6 +151,25 @@ def test_a_scheduler_that_has_forgotten_dxgb_as_after_a_restart_is_set_up_again(
     train(client)
     del cluster.scheduler.handlers["dxgb"], cluster.scheduler.plugins["dxgb"]
     assert_same_model(train(client), expected(), FEATURES)
+
+
+def test_workers_that_are_all_paused_are_named_and_not_waited_for_without_end(client):
+    def pause_above(share, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = share
+
+    client.run(pause_above, 0.001)
+    try:
+        wait_until(lambda: not client.cluster.scheduler.running)
+        with (
+            dask.config.set({"dxgb.timeouts.workers": "1s"}),
+            recorded_events() as events,
+            pytest.raises(dxgb.ClusterError, match="paused every worker"),
+        ):
+            dxgb.train(client, {}, features := dask.array.ones((100, 2)), features[:, 0])
+        assert "has paused" in of_kind(events, Waiting)[0].reason
+    finally:
+        client.run(pause_above, 0.8)
+        wait_until(lambda: len(client.cluster.scheduler.running) == 4)
 
 
 def test_too_few_workers_and_another_version(client, monkeypatch):

@@ -1,6 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dxgb.boosting.throttle import Throttle
 from dxgb.cluster.placement import Partition, Piece, carry_over, place
 from dxgb.cluster.recovery import RestartBudget, worth_regrouping
 from dxgb.cluster.sizing import WorkerInfo, Workload, choose_seats
@@ -99,3 +100,11 @@ def test_the_restart_budget_is_renewed_by_progress_alone():
 def test_regrouping_must_pay_for_itself():
     assert worth_regrouping(seconds_left=600, speed_up=1.3, seconds_to_prepare=10)
     assert not worth_regrouping(seconds_left=30, speed_up=2, seconds_to_prepare=10)
+
+
+def test_a_rank_halves_its_threads_on_a_crowded_host_and_takes_them_back_later():
+    throttle, threads = Throttle(most=8, threads=8, since=0, queued_before=0), []
+    for now, queued in [(0.1, 0.09), (1, 0.1), (2, 0.7), (3, 1.2), (4, 1.2), (14, 1.3)]:
+        throttle.adjust(now, queued)
+        threads.append(throttle.threads)
+    assert threads == [8, 8, 4, 2, 2, 8]

@@ -13,6 +13,7 @@ import xgboost
 from distributed import Client
 
 import dxgb
+from dxgb.boosting.throttle import Throttle
 from dxgb.events import AttemptStarted, Phase, RankReported
 from tests.clusters import of_kind, persist_on, recorded_events, start_cluster, wait_until
 from tests.samples import BINARY, SAMPLED, assert_same_model, binary, chunked, frame, margins, oracle, signal
@@ -220,6 +221,20 @@ def test_an_asynchronous_client_awaits_the_same_functions(cluster):
     np.testing.assert_allclose(
         predictions, oracle(BINARY, features, labels).inplace_predict(features), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("params", [BINARY | {"scale_pos_weight": 2}, SAMPLED])
+def test_changing_threads_between_rounds_changes_no_tree(monkeypatch, params):
+    def cold_then_warm():
+        return dxgb.train(None, params, *binary(), xgb_model=dxgb.train(None, params, *binary()))
+
+    def alternate(throttle, *_):
+        throttle.threads = 1 + throttle.threads % 2
+        return True
+
+    steady = cold_then_warm()
+    monkeypatch.setattr(Throttle, "adjust", alternate)  # the embedded worker is in this process
+    assert_same_model(cold_then_warm(), steady, binary()[0])
 
 
 def test_a_script_without_a_main_guard_gets_an_embedded_cluster_and_no_noise(tmp_path):

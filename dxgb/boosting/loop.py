@@ -12,9 +12,10 @@ from dxgb.boosting.callbacks import ModelView, Stopping
 from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.grower import Grower
 from dxgb.boosting.job import Job, Segment
-from dxgb.boosting.meter import Meter
+from dxgb.boosting.meter import Meter, queued_seconds
 from dxgb.boosting.peers import Peers
 from dxgb.boosting.preparation import Prepared, Start
+from dxgb.boosting.throttle import Throttle
 from dxgb.boosting.validation import Validation
 from dxgb.data.schema import Array
 from dxgb.events import Phase, Scores
@@ -53,6 +54,7 @@ class Loop:
         self._view = ModelView(
             self._grower.booster, partial(peers.alone, self._assemble), job.old_rounds, notes
         )
+        self._throttle = Throttle(ready.threads, ready.threads, time.perf_counter(), queued_seconds())
         self._validation: dict[str, Validation] = {}
         self._scores: list[Scores] = []
         self._seconds: list[float] = []
@@ -89,6 +91,9 @@ class Loop:
         with self._meter.phase(Phase.BOOSTING):
             if self._hooks.callbacks and self._ask_callbacks("before_iteration", number):
                 return True
+            # Setting a parameter makes XGBoost talk to its peers, so only a lone rank may.
+            if self._peers.count == 1 and self._throttle.adjust(began, queued_seconds()):
+                self._grower.booster.set_param({"nthread": self._throttle.threads})
             self._grower.grow(self._job.old_rounds + number)
             if self._grower.grown == 2:
                 self._grower.check_cache()

@@ -60,9 +60,13 @@ class Meter:
         return RankStatus(self._phase, self.rounds, seconds, waiting, self._in_user_code, self._peak_memory)
 
 
-def _asleep() -> float:
-    """A clock that runs while this thread neither runs nor, on Linux, queues for a processor."""
-    queued = 0.0
+def queued_seconds() -> float:
+    """How long this thread has waited for a processor. Only Linux tells."""
     with suppress(OSError):
-        queued = int(_SCHEDULER_STATISTICS.read_bytes().split()[1]) / 1e9
-    return time.perf_counter() - time.thread_time() - queued
+        return int(_SCHEDULER_STATISTICS.read_bytes().split()[1]) / 1e9
+    return 0.0
+
+
+def _asleep() -> float:
+    """A clock that runs while this thread neither runs nor queues for a processor."""
+    return time.perf_counter() - time.thread_time() - queued_seconds()

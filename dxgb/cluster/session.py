@@ -15,7 +15,7 @@ from dxgb.cluster import calls, coordinator, scratch
 from dxgb.cluster.sizing import WorkerInfo
 from dxgb.cluster.station import versions
 from dxgb.errors import AttemptError, ClusterError, listing
-from dxgb.events import EventLog, Notice, Waiting
+from dxgb.events import EventLog, Notice, Phase, Waiting
 
 Result = TypeVar("Result")
 _BEAT_SECONDS = 0.5
@@ -110,7 +110,7 @@ class Session:
         return await work
 
     async def _keep_beating(self) -> None:
-        last_seen = time.monotonic()
+        last_seen = last_able = time.monotonic()
         while True:
             await asyncio.sleep(_BEAT_SECONDS)
             if await self.refresh():
@@ -120,7 +120,18 @@ class Session:
                     f"The cluster has had no workers for {self._deserted:g} s. Start some, or raise "
                     "dxgb.timeouts.workers."
                 )
-            if quiet := [
+            loading = self.log.phase in (Phase.LOADING, Phase.RECOVERY)
+            paused = [worker.address for worker in self.workers.values() if worker.paused and loading]
+            if not paused or len(paused) < len(self.workers):
+                last_able = time.monotonic()
+            elif time.monotonic() - last_able > self._deserted:
+                raise ClusterError(
+                    f"Dask has paused every worker for lack of memory for {self._deserted:g} s, so the data "
+                    "cannot load. Release persisted data, use smaller partitions, or add memory."
+                )
+            if paused:
+                self.held_up(f"Waiting for {listing(paused)}, which Dask has paused for lack of memory.")
+            elif quiet := [
                 worker.address for worker in self.workers.values() if worker.silence > _QUIET_SECONDS
             ]:
                 self.held_up(f"Waiting for {listing(quiet)}, which the scheduler has not heard from.")
