@@ -23,7 +23,7 @@ import dxgb
 from benchmarks import data
 from benchmarks.measure import connect
 from benchmarks.workflows import PARAMS, ours
-from dxgb.events import AttemptFailed
+from dxgb.events import AttemptFailed, Phase, RankReported
 from tests.clusters import leftovers, of_kind, recorded_events, wait_until
 from tests.faults import AtRounds, once, raise_at
 from tests.samples import chunked
@@ -149,23 +149,34 @@ def kill(rounds):
 
 
 @main.command()
-@click.option("--repeats", default=3)
+@click.option("--repeats", default=7)
 def overhead(repeats):
-    """The time of `train` with checkpoints in a folder, and inside a report's block."""
-    seconds = {"plain": [], "checkpoint": [], "report": []}
+    """`train` with checkpoints in a folder, and inside a report's block.
+
+    Wall times are too noisy to show a percent, so this also meters the work itself: the leading rank's time
+    for handing over its trees, and the client's processor time.
+    """
+    figures = {"plain": [], "checkpoint": [], "report": []}
     with connect() as client:
         X, y = data.persisted(client, data.binary, 1_000_000, 28)
         ours(client, X, y, rounds=1)
-        for name in list(seconds) * repeats:
+        for name in list(figures) * repeats:
             with (
                 tempfile.TemporaryDirectory() as folder,
                 dxgb.performance_report(f"{folder}/run.html") if name == "report" else nullcontext(),
+                recorded_events() as events,
             ):
-                began = time.perf_counter()
+                began, used = time.perf_counter(), time.process_time()
                 ours(client, X, y, rounds=100, checkpoint=folder if name == "checkpoint" else None)
-                seconds[name].append(time.perf_counter() - began)
-    for name, each in seconds.items():
-        print(f"{name}: {statistics.median(each):.2f} s ({min(each):.2f}-{max(each):.2f})")
+                seconds, used = time.perf_counter() - began, time.process_time() - used
+            handing = max(e.status.seconds.get(Phase.CHECKPOINTS, 0) for e in of_kind(events, RankReported))
+            figures[name].append((seconds, handing, used))
+    for name, each in figures.items():
+        seconds, handing, used = map(statistics.median, zip(*each, strict=True))
+        print(
+            f"{name}: {seconds:.2f} s ({min(each)[0]:.2f}-{max(each)[0]:.2f}), "
+            f"{handing:.3f} s handing over trees, {used:.3f} s of the client's processor"
+        )
 
 
 @main.command()

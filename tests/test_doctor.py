@@ -15,11 +15,12 @@ from click.testing import CliRunner
 from distributed import Client, Event
 
 import dxgb
-from dxgb import doctor
 from dxgb.cluster.scratch import Freed
 from dxgb.cluster.sizing import WorkerInfo
 from dxgb.commands.doctor import doctor as command
-from dxgb.doctor import Facts, Level
+from dxgb.doctor import checks as doctor
+from dxgb.doctor import examination
+from dxgb.doctor.checks import Facts, Level
 from tests.clusters import start_cluster
 
 GIB = 2**30
@@ -29,7 +30,7 @@ FACTS = Facts({}, 4, 4, memory_used=GIB, machine_memory=8 * GIB, free_disk=9 * G
 
 def examine(client):
     """The checks by subject, with the worst of each."""
-    checks = sorted(doctor.examine(client), key=lambda check: list(Level).index(check.level))
+    checks = sorted(examination.examine(client), key=lambda check: list(Level).index(check.level))
     assert all(check.remedy for check in checks if check.level is not Level.OK)
     return {check.subject: check for check in checks}
 
@@ -75,7 +76,7 @@ def test_a_worker_with_another_xgboost_is_named_and_left_out(client):
 
 def test_a_worker_that_cannot_load_dxgb_is_named(client):
     odd = addresses(client)[0]
-    with changed_on(client, odd, "dxgb.doctor", "_facts", None):
+    with changed_on(client, odd, "dxgb.doctor.examination", "_facts", None):
         checks = examine(client)
     assert problems(checks) == ["workers"]
     assert checks["workers"].text.startswith(f"{odd} could not run dxgb")
@@ -134,7 +135,7 @@ def test_a_taken_tracker_port_is_a_problem(client):
 
 def test_a_rank_that_never_joins_hangs_nobody(client):
     with (
-        changed_on(client, addresses(client)[2], "dxgb.doctor", "Membership", object),
+        changed_on(client, addresses(client)[2], "dxgb.doctor.exchange", "Membership", object),
         dask.config.set({"dxgb.timeouts.connect": 1}),
     ):
         checks = examine(client)

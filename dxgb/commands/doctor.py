@@ -15,7 +15,8 @@ def doctor(scheduler: str | None, workers: int | None) -> None:
     It looks at versions, a real allreduce, threads, memory and scratch space, and changes nothing. The exit
     status is 1 if it finds a problem, and 0 if it has only warnings.
     """
-    from dxgb.doctor import Level, examine
+    from dxgb.doctor.checks import Level
+    from dxgb.doctor.examination import examine
 
     with connect(scheduler, workers) as client:
         checks = examine(client)

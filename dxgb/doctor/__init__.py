@@ -1,0 +1,1 @@
+"""`dxgb doctor`: whether a cluster can train."""
