@@ -129,7 +129,7 @@ def soak(runs, seed):
 
 
 @main.command()
-@click.option("--rounds", default=1000, help="Enough for a minute.")
+@click.option("--rounds", default=1400, help="Enough for a minute.")
 def kill(rounds):
     """One worker is killed halfway, and its nanny replaces it."""
     with connect() as client:

@@ -73,6 +73,7 @@ def agree(
         validation_rows={name: summary.rows for name, summary in validation.items()},
         early_stopping_rounds=request.early_stopping_rounds,
         maximize=request.maximize,
+        data_is_kept=request.train not in request.temporary,
         has_objective=custom,
         hooks=cloudpickle.dumps(request.hooks),
     )

@@ -57,6 +57,7 @@ class Job:
     validation_rows: Mapping[str, int]
     early_stopping_rounds: int | None
     maximize: bool | None
+    data_is_kept: bool  # by the user, for later calls
     has_objective: bool  # a custom one
     hooks: bytes  # pickled, so that each rank of each attempt has callbacks of its own
 

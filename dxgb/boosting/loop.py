@@ -153,8 +153,9 @@ class Loop:
             model = self._call(callback.after_training, model)
         self._send_rounds(0, final=True)  # in one piece, which spares the client the splicing
         replaced = self._peers.leads and model is not self._view
+        reusable = self._job.data_is_kept and self._grower.grown and not self._job.recipe.native
         return Finish(
-            self._grower.margins() if self._grower.grown and not self._job.recipe.native else None,
+            self._grower.margins() if reusable else None,
             {name: validation.margins for name, validation in self._validation.items()},
             self._peers.alone(to_bytes, model) if replaced else None,
         )

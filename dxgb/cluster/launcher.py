@@ -7,7 +7,6 @@ from dataclasses import replace
 from dxgb.boosting.agreement import Agreement
 from dxgb.boosting.ledger import Ledger
 from dxgb.boosting.preparation import Layout, Start
-from dxgb.boosting.request import Request
 from dxgb.cluster import leasing, sizing
 from dxgb.cluster.gang import Gang
 from dxgb.cluster.rank import Orders
@@ -32,14 +31,14 @@ class Launcher:
         train: Supply,
         validation: Mapping[str, Supply],
         ledger: Ledger,
-        request: Request,
+        n_workers: int | None,
     ) -> None:
         self._session, self._agreement, self._ledger = session, agreement, ledger
         self._train, self._validation = train, validation
         self._supplies = list(dict.fromkeys([train, *validation.values()]))
         self._recipe = agreement.job.recipe
-        self._ranks = 1 if self._recipe.one_rank_because else request.n_workers
-        self._work = _workload(agreement, train, is_kept=request.train not in request.temporary)
+        self._ranks = 1 if self._recipe.one_rank_because else n_workers
+        self._work = _workload(agreement, train)
         self._held: Mapping[str, int] = {}
         self._seats: list[Seat] = []
         self._with_model: set[str] = set()
@@ -162,7 +161,7 @@ class Launcher:
             self._session.log.emit(Notice(text))
 
 
-def _workload(agreement: Agreement, train: Supply, is_kept: bool) -> Workload:
+def _workload(agreement: Agreement, train: Supply) -> Workload:
     job, extents = agreement.job, train.summary.extents
     entries, params = sum(extent.entries for extent in extents), job.recipe.params
     return Workload(
@@ -173,6 +172,6 @@ def _workload(agreement: Agreement, train: Supply, is_kept: bool) -> Workload:
         bins=agreement.edges.nnz + sum(map(len, job.schema.categories.values())),
         outputs=int(params.get("num_class", 0)) or train.summary.contents.widths.get(LABEL, 1),
         depth=min(int(params.get("max_depth", 6)) or 8, 16),
-        rounds=max(job.rounds, _ROUNDS_ON_KEPT_DATA * is_kept),
+        rounds=max(job.rounds, _ROUNDS_ON_KEPT_DATA * job.data_is_kept),
         nbytes=sum(extent.nbytes for extent in extents),
     )

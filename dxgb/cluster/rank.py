@@ -20,6 +20,7 @@ from dxgb.boosting.loop import Loop
 from dxgb.boosting.meter import Meter
 from dxgb.boosting.peers import PeerLostError, Peers
 from dxgb.boosting.preparation import Holding, Layout, Start, prepare
+from dxgb.cluster import allocator
 from dxgb.cluster.collective import Invitation, Membership
 from dxgb.events import RankStatus
 
@@ -135,6 +136,7 @@ class Rank:
     def _boost(self, holdings: Holdings, threads: int) -> None:
         job, start, (train, validation) = self._orders.job, self._orders.start, holdings
         ready = prepare(job, start, self._orders.layout, train, validation, threads, self._meter, self._check)
+        allocator.give_back()  # what building has left, before boosting adds to it
         self._enter(Stage.READY)
         while not self._released.wait(1):
             self._check()

@@ -136,7 +136,7 @@ class Training:
         ledger = Ledger(agreement, folder, self._log)
         await ledger.restore()
         return ledger, Launcher(
-            self._session, agreement, self._train, self._validation, ledger, self._request
+            self._session, agreement, self._train, self._validation, ledger, self._request.n_workers
         )
 
     def _outcome(self, ledger: Ledger) -> Outcome:

@@ -12,6 +12,7 @@ from dxgb.data.schema import Array
 from dxgb.errors import ClusterError
 
 RESIDENT_BYTES = 32 * 2**20  # of all spools in one process together
+_SMALL_BYTES = 8 * 2**20  # a larger spool is as good as certain to be one of too many
 
 _directories: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 _resident: dict[int, int] = {}
@@ -36,7 +37,7 @@ class Spool:
         self._offsets: dict[str, int] = {}
         if in_memory:
             return
-        if sum(list(_resident.values())) + self.nbytes <= RESIDENT_BYTES:
+        if self.nbytes <= _SMALL_BYTES and sum(list(_resident.values())) + self.nbytes <= RESIDENT_BYTES:
             _resident[id(self)] = self.nbytes
             weakref.finalize(self, _resident.pop, id(self))
         elif directory := scratch_directory():
