@@ -37,7 +37,9 @@ def partitions(*tables):
 @pytest.mark.parametrize("dtype", ["category", "str", object, pd.ArrowDtype(pa.string())])
 def test_partitions_that_know_different_categories_share_one_dictionary(client, tmp_path, dtype):
     tables = [rows("abcdef"), rows("bdf", seed=1), rows("a", 0), rows("a", 50, gaps=1)]
-    model = dxgb.train(client, {}, partitions(*(t.astype({"kind": dtype}) for t in tables)), "y", n_workers=4)
+    # Before pandas 3, a cast to str turns a gap into "nan".
+    typed = [t.assign(kind=t.kind.astype(dtype).mask(t.kind.isna())) for t in tables]
+    model = dxgb.train(client, {}, partitions(*typed), "y", n_workers=4)
     whole = pd.concat(tables)
     model.save_model(tmp_path / "model.json")
     plain = xgboost.Booster(model_file=tmp_path / "model.json")

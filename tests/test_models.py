@@ -145,7 +145,7 @@ def test_random_models_score_as_xgboosts_and_report_true_metrics(client, params)
     assert history["validation_0"]["rmse"][-1] == pytest.approx(error, abs=1e-5)
     runs = [
         xgboost.train(params | {"seed": s, "nthread": 1}, xgboost.DMatrix(features, labels), 20)
-        for s in range(4)
+        for s in range(12)  # fewer understate the spread, which for the forest is 0.03
     ]
     errors = [np.sqrt(np.mean((margins(run, held_out) - truth) ** 2)) for run in runs]
     assert error == pytest.approx(np.mean(errors), abs=0.02 + 4 * float(np.std(errors)))

@@ -117,6 +117,8 @@ def _walk(system: Any, root: str, seen: set[str]) -> Iterator[dict[str, Any]]:
         seen.add(real)
         try:
             entries = system.ls(folder, detail=True)
+        except FileNotFoundError:
+            continue
         except OSError as error:
             raise InputError(
                 f"Cannot list {folder}: {error.strerror or error}. Make it readable, or name the other "
