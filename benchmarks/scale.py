@@ -38,7 +38,7 @@ def large_model(client):
         ),
     )
     same = (
-        model.inplace_predict(features[:999], (0, old.num_boosted_rounds()))
+        model.inplace_predict(features[:999], iteration_range=(0, old.num_boosted_rounds()))
         == old.inplace_predict(features[:999])
     ).all()
     print(
