@@ -9,6 +9,7 @@ import xgboost
 
 from dxgb.boosting import compat
 from dxgb.boosting.document import Document
+from dxgb.boosting.recipe import QUANTILE_BASED
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.schema import Array
 from dxgb.data.shard import set_fields
@@ -111,7 +112,7 @@ def _treeless(params: Mapping[str, Any], outputs: int, metrics: Sequence[str]) -
     with xgboost.config_context(verbosity=0):
         # XGBoost evaluates only a model that has had a round.
         booster = xgboost.Booster(kept, [seed])
-        if params["objective"] in ("reg:absoluteerror", "reg:quantileerror"):
+        if params["objective"] in QUANTILE_BASED:
             booster.update(seed, 0)  # given gradients crash XGBoost 3.2 here
         else:
             booster.boost(seed, 0, grad=np.zeros((1, outputs)), hess=np.ones((1, outputs)))

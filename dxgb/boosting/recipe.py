@@ -23,7 +23,7 @@ _ALIASES = {
     "n_jobs": "nthread",
 }
 _SAME_MARGINS = {"multi:softmax": "multi:softprob", "reg:linear": "reg:squarederror"}
-_QUANTILE_BASED = ("reg:absoluteerror", "reg:quantileerror")
+QUANTILE_BASED = ("reg:absoluteerror", "reg:quantileerror")
 _MEAN_INTERCEPT = (
     "reg:squarederror",
     "reg:logistic",
@@ -137,7 +137,7 @@ def decide(
         or params.get("sampling_method", "uniform") != "uniform"
         or QID in widths
         or objective == "survival:cox"
-        or (objective in _QUANTILE_BASED and compat.AVERAGES_QUANTILES)
+        or (objective in QUANTILE_BASED and compat.AVERAGES_QUANTILES)
     )
     share = float(params.get("subsample", 1)) if by_weights else 1.0
     return Recipe(params, native, share, _needs_one_rank(params, WEIGHT in widths))
@@ -172,7 +172,7 @@ def _needs_one_rank(params: Params, weighted: bool) -> str | None:
         "the exact tree method needs all rows": params.get("tree_method") == "exact",
         "Cox regression compares each row with all others": objective == "survival:cox",
         f"this XGBoost release averages each rank's quantiles for {objective}": (
-            objective in _QUANTILE_BASED and compat.AVERAGES_QUANTILES
+            objective in QUANTILE_BASED and compat.AVERAGES_QUANTILES
         ),
         "XGBoost scales query weights on each rank alone": objective.startswith("rank:") and weighted,
         "XGBoost estimates position bias on each rank alone": (

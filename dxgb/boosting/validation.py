@@ -1,9 +1,11 @@
 """Scores on all rows of a validation set, whose features stay spread over the ranks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+import xgboost
 
 from dxgb.boosting.grower import Grower
 from dxgb.boosting.job import Job
@@ -85,15 +87,15 @@ class Validation:
                 grower.booster, shard.batches(), self.margins, grower.last_round
             )
         matrix = self._peers.alone(build_matrix, shard, Storage.RAW, None, 0, ready.threads, bool)
-        start = self.margins
+        predict = partial(xgboost.Booster.predict, data=matrix, output_margin=True, validate_features=False)
+        if native:  # it may have reweighted its old trees, so all of it is applied again
+            if self.margins is not None:
+                matrix.set_base_margin(self.margins)
+            return lambda grower: predict(grower.booster)
 
-        def advance(grower: Grower) -> Array:
-            """A native model may have reweighted its old trees, so all of it is applied again."""
-            margins, rounds = (start, (0, 0)) if native else (self.margins, grower.last_round)
-            if margins is not None and not (native and grower.grown > 1):
-                matrix.set_base_margin(margins)
-            return grower.booster.predict(
-                matrix, output_margin=True, iteration_range=rounds, validate_features=False
-            )
+        def add_last_round(grower: Grower) -> Array:
+            if self.margins is not None:
+                matrix.set_base_margin(self.margins)
+            return predict(grower.booster, iteration_range=grower.last_round)
 
-        return advance
+        return add_last_round

@@ -13,7 +13,7 @@ from dxgb import config
 from dxgb.boosting.ledger import Ledger
 from dxgb.cluster.meeting import invite
 from dxgb.cluster.rank import Orders, Report, Stage
-from dxgb.cluster.session import Session
+from dxgb.cluster.session import Session, waiting_for_paused
 from dxgb.cluster.station import Share, Slot, deliver, run_rank
 from dxgb.cluster.supply import Supply
 from dxgb.data.graphs import Graph, mapping
@@ -166,6 +166,6 @@ class Gang:
     def _explain_delay(self, late: list[str]) -> str | None:
         workers = [self._session.workers[address] for address in late if address in self._session.workers]
         if paused := [worker.address for worker in workers if worker.paused]:
-            return f"Waiting for {listing(paused)}, which Dask has paused for lack of memory."
+            return waiting_for_paused(paused)
         busy = [worker.address for worker in workers if worker.busy]
         return f"Waiting for {listing(busy)}, busy with other tasks." if busy else None

@@ -79,9 +79,8 @@ class Session:
         """Check the versions of workers not seen before."""
         freed, ours = scratch.Freed(), versions()
         if new := set(addresses) - self._greeted:
-            for address, (theirs, swept) in (
-                await self.tell(new, "greet", self.client.id, self.run, clean_up)
-            ).items():
+            replies = await self.tell(new, "greet", self.client.id, self.run, clean_up)
+            for address, (theirs, swept) in replies.items():
                 freed += swept
                 if odd := [
                     f"{name} {theirs[name]} (here {ours[name]})"
@@ -130,11 +129,15 @@ class Session:
                     "cannot load. Release persisted data, use smaller partitions, or add memory."
                 )
             if paused:
-                self.held_up(f"Waiting for {listing(paused)}, which Dask has paused for lack of memory.")
+                self.held_up(waiting_for_paused(paused))
             elif quiet := [
                 worker.address for worker in self.workers.values() if worker.silence > _QUIET_SECONDS
             ]:
                 self.held_up(f"Waiting for {listing(quiet)}, which the scheduler has not heard from.")
+
+
+def waiting_for_paused(addresses: Iterable[str]) -> str:
+    return f"Waiting for {listing(addresses)}, which Dask has paused for lack of memory."
 
 
 def forget_later(client: Client, token: str) -> None:
