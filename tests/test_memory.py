@@ -55,11 +55,13 @@ def test_a_disk_that_is_too_small_is_refused_with_the_figures(client, monkeypatc
         dxgb.train(client, {}, *binary(), n_workers=2)
 
 
-def test_rows_too_many_even_for_external_memory_are_refused_with_the_figures(client, monkeypatch):
-    for estimate in ("memory_bytes", "least_bytes"):
-        monkeypatch.setattr(sizing.Workload, estimate, lambda *_: 2**50)
-    with pytest.raises(dxgb.ClusterError, match=r"each of 2 ranks needs 1,073,741,824 MiB .* Add workers"):
-        dxgb.train(client, {}, *binary(), n_workers=2)
+def test_rows_too_many_even_for_external_memory_are_refused_before_the_worker_dies():
+    X = da.random.default_rng(0).integers(0, 4, (3_000_000, 2), np.int8, chunks=(200_000, 2))
+    with start_cluster(1, memory_limit="600MiB") as cluster, Client(cluster) as client:
+        workers = client.nthreads()
+        with pytest.raises(dxgb.ClusterError, match=r"needs 6\d\d MiB .* limit is 600 MiB. Add workers"):
+            dxgb.train(client, {"objective": "multi:softprob", "num_class": 5}, X, X[:, 0])
+        assert client.nthreads() == workers
 
 
 def test_more_data_than_the_workers_memory_limit_trains():

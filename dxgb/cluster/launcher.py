@@ -118,9 +118,9 @@ class Launcher:
         limit = min(seat.worker.memory_limit for seat in self._seats if seat.worker.memory_limit) / 2**20
         if (least := self._work.least_bytes(len(self._seats)) / 2**20) > limit:
             raise ClusterError(
-                f"Even with the binned data on disk, each of {len(self._seats)} ranks needs {least:,.0f} MiB "
-                f"for its process and its rows' gradients, and a worker's limit is {limit:,.0f} MiB. "
-                "Add workers or memory."
+                f"Even with the binned data on disk, a rank needs {least:,.0f} MiB for its process and the "
+                f"gradients of {self._work.rows // len(self._seats):,} rows, and a worker's limit is "
+                f"{limit:,.0f} MiB. Add workers or memory."
             )
         self._notify(
             "Using XGBoost's external memory on the workers' scratch disks: a rank would "
@@ -174,4 +174,5 @@ def _workload(agreement: Agreement, train: Supply) -> Workload:
         depth=min(int(params.get("max_depth", 6)) or 8, 16),
         rounds=max(job.rounds, _ROUNDS_ON_KEPT_DATA * job.data_is_kept),
         nbytes=sum(extent.nbytes for extent in extents),
+        sampled=float(params.get("subsample", 1)) < 1,
     )

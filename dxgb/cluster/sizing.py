@@ -17,7 +17,9 @@ _MESSAGE_SECONDS = 1e-4  # for each step of an allreduce
 _BYTE_SECONDS = 1.5e-9
 _START_SECONDS = 0.03  # to start a collective
 _IDLE_BYTES = 256 * 2**20  # of a worker that has imported XGBoost
+_PAGING_BYTES = 224 * 2**20  # of one that reads pages of external memory, before any row
 _USABLE_MEMORY = 0.75  # Dask pauses a worker at 0.8
+_SURVIVABLE_MEMORY = 0.95  # where a nanny kills it
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Workload:
     depth: int
     rounds: int
     nbytes: int  # as float32
+    sampled: bool = False  # each round draws some of the rows
     built_on: frozenset[str] = frozenset()  # the workers whose matrices an earlier attempt or call has left
 
     def matrix_bytes(self) -> int:
@@ -60,8 +63,9 @@ class Workload:
         return (self.matrix_bytes() + self.rows * per_row) // ranks + 16 * self.bins * self._nodes
 
     def least_bytes(self, ranks: int) -> int:
-        """For one rank, its process included, with the matrix on disk. It errs on the low side."""
-        return self.rows * (32 + 12 * self.outputs) // ranks + _IDLE_BYTES * 3 // 4
+        """The worker's limit that one rank needs, its process included, with the matrix on disk."""
+        peak = self.rows * (36 + 18 * self.outputs + 12 * self.sampled) // ranks + _PAGING_BYTES
+        return int(peak / _SURVIVABLE_MEMORY)
 
     def seconds(self, ranks: int, threads: int, built: bool = False) -> float:
         """The expected time to build and boost, with `threads` on each rank."""
