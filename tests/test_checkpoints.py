@@ -113,6 +113,17 @@ def test_brackets_in_the_folders_name_are_no_pattern(client, tmp_path):
     assert call(client, tmp_path / "model[v1]")[1] > 0
 
 
+def test_clearing_a_store_leaves_a_folder_that_its_brackets_would_match(tmp_path):
+    ours, neighbour = (CheckpointFolder(f"memory://{tmp_path.name}/{name}") for name in ("v[1]", "v1"))
+    earlier, later = "a" * 24, "b" * 24
+    for folder in (ours, neighbour):
+        folder.write(earlier, Segment(0, b"model", [{}]))
+        folder.finish(earlier)
+    ours.finish(later)
+    assert ours.others(later) == []
+    assert [segment.model for segment in neighbour.read(earlier)] == [b"model"]
+
+
 def test_a_store_that_fails_at_the_end_does_not_cost_the_model(client, tmp_path, monkeypatch):
     def expired(*_):
         raise LookupError("credentials have expired")

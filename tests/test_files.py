@@ -305,3 +305,11 @@ def test_an_output_that_cannot_or_must_not_be_written_is_refused_at_once(saved, 
     ]:
         with pytest.raises(InputError, match=message):
             Output(str(location), inputs=Table(str(data)).files)
+
+
+def test_brackets_in_an_outputs_path_are_no_pattern_on_a_store_that_cannot_rename(tmp_path):
+    url = f"memory://{tmp_path.name}/day[1]/out.csv"
+    Output(url).write_table([pa.table({"a": [1]})])
+    store = fsspec.filesystem("memory")
+    assert [store.cat_file(path) for path in store.find(tmp_path.name)] == [b"a\n1\n"]
+    assert store.isfile(url)

@@ -8,12 +8,12 @@ import io
 import json
 import os
 import re
-import uuid
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 
 from dxgb.boosting.job import Segment
+from dxgb.data.files.drafts import replacing, try_writing
 from dxgb.data.files.locations import locate
 from dxgb.errors import InputError
 
@@ -29,9 +29,7 @@ class CheckpointFolder:
         place = locate(url)
         self._files, self._root = place.system, place.path
         try:
-            self._files.makedirs(self._root, exist_ok=True)
-            self._files.pipe_file(probe := f"{self._root}/.{uuid.uuid4().hex}", b"")
-            self._files.rm_file(probe)
+            try_writing(self._files, self._root)
         except OSError as error:
             raise InputError(
                 f"Checkpoints cannot be written in {self._root}: {error.strerror or type(error).__name__}. "
@@ -63,10 +61,9 @@ class CheckpointFolder:
             }
             archive.writestr("rounds.json", json.dumps(record))
             archive.writestr("model.ubj", segment.model)
-        folder = self._folder(identity)
-        self._files.makedirs(folder, exist_ok=True)
-        self._files.pipe_file(draft := f"{folder}/.{uuid.uuid4().hex}", content.getvalue())
-        self._files.mv(draft, f"{folder}/rounds-{segment.first_round:07d}-{segment.end:07d}.zip")
+        path = f"{self._folder(identity)}/rounds-{segment.first_round:07d}-{segment.end:07d}.zip"
+        with replacing(self._files, path) as file:
+            file.write(content.getvalue())
 
     def keep_newest(self, identity: str, count: int) -> None:
         """For files that each hold all rounds from 0."""
@@ -79,7 +76,11 @@ class CheckpointFolder:
         self._files.pipe_file(f"{self._folder(identity)}/{_FINISHED}", b"")
         for folder in self.others(identity):
             if self._files.exists(f"{folder}/{_FINISHED}"):
-                self._files.rm(folder, recursive=True)
+                # A recursive `rm` would take brackets for a pattern too, and might match another folder.
+                for path in sorted(self._files.find(folder), reverse=True):  # the mark goes last
+                    self._files.rm_file(path)
+                with suppress(OSError):  # an object store's folder has gone with its last file
+                    self._files.rmdir(folder)
 
     def _folder(self, identity: str) -> str:
         return f"{self._root}/run-{identity[:24]}"

@@ -115,10 +115,7 @@ class Session:
             if await self.refresh():
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > self._deserted:
-                raise ClusterError(
-                    f"The cluster has had no workers for {self._deserted:g} s. Start some, or raise "
-                    "dxgb.timeouts.workers."
-                )
+                raise no_workers(self._deserted)
             loading = self.log.phase in (Phase.LOADING, Phase.RECOVERY)
             paused = [worker.address for worker in self.workers.values() if worker.paused and loading]
             if not paused or len(paused) < len(self.workers):
@@ -134,6 +131,12 @@ class Session:
                 worker.address for worker in self.workers.values() if worker.silence > _QUIET_SECONDS
             ]:
                 self.held_up(f"Waiting for {listing(quiet)}, which the scheduler has not heard from.")
+
+
+def no_workers(seconds: float) -> ClusterError:
+    return ClusterError(
+        f"The cluster has had no workers for {seconds:g} s. Start some, or raise dxgb.timeouts.workers."
+    )
 
 
 def waiting_for_paused(addresses: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from dask.optimization import cull
 from dask.task_spec import TaskRef
 from distributed import Client, Future, KilledWorker, wait
 
+from dxgb.cluster.session import no_workers
 from dxgb.config import timeout
 from dxgb.data.graphs import Graph
 from dxgb.errors import ClusterError
@@ -74,7 +75,4 @@ def _wait(client: Client, futures: Sequence[Future[Any]]) -> None:
             if client.nthreads():
                 deadline = time.monotonic() + patience
             elif time.monotonic() > deadline:
-                raise ClusterError(
-                    f"The cluster has had no workers for {patience:g} s. Start some, or raise "
-                    "dxgb.timeouts.workers."
-                ) from None
+                raise no_workers(patience) from None

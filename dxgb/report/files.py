@@ -38,11 +38,15 @@ class ReportFiles:
     def _figures_path(self) -> str:
         # The user named only the page. `model.html` must not cost them `model.json`.
         path = f"{self._stem}.json"
-        if self._fs.isfile(path):
-            with self._fs.open(path, "rb") as file:  # on HDFS, `cat_file` takes no range
-                if file.read(len(_OPENING)) not in (b"", _OPENING):
-                    return f"{self._stem}-report.json"
-        return path
+        return f"{self._stem}-report.json" if holds_something_else(self._fs, path) else path
 
     def _write(self, path: str, text: str) -> None:
         self._fs.pipe_file(path, text.encode(errors="backslashreplace"))
+
+
+def holds_something_else(system: Any, path: str) -> bool:
+    """Whether there is a file that is not an earlier report's figures."""
+    if not system.isfile(path):
+        return False
+    with system.open(path, "rb") as file:  # on HDFS, `cat_file` takes no range
+        return file.read(len(_OPENING)) not in (b"", _OPENING)

@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fsspec.implementations.local import LocalFileSystem
+
 from dxgb.data.files.locations import File, find_files, locate
 from dxgb.data.files.writing import Output
 from dxgb.errors import InputError
-from dxgb.report.summary import FORMAT
+from dxgb.report.files import holds_something_else
 from dxgb.yarn.request import is_url
 
 _REMEDY = "Give a URL, such as hdfs:///models/out, or file:///shared/out for a folder that every node mounts"
@@ -67,7 +69,9 @@ class Staging:
     def returned_report(self, path: str) -> str:
         """Its figures go beside it, and its container cannot see what is there already."""
         figures = _absolute(posixpath.splitext(path)[0] + ".json").resolve()
-        if not is_url(path) and (figures in self._targets or _holds_something_else(figures)):
+        if not is_url(path) and (
+            figures in self._targets or holds_something_else(LocalFileSystem(), str(figures))
+        ):
             raise InputError(f"The report {path} would replace {figures}. Give the report another name.")
         return self.returned(path)
 
@@ -82,10 +86,3 @@ class Staging:
 
 def _absolute(path: str) -> Path:
     return Path(path).expanduser().absolute()
-
-
-def _holds_something_else(figures: Path) -> bool:
-    if not figures.is_file():
-        return False
-    with figures.open("rb") as file:
-        return FORMAT.encode() not in file.read(64)

@@ -1,15 +1,16 @@
 """Running a job to its end: showing what it prints, and bringing its files back."""
 
 import asyncio
-import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import skein
+from fsspec.implementations.local import LocalFileSystem
 
 from dxgb.config import timeout
+from dxgb.data.files.drafts import replacing
 from dxgb.errors import ClusterError
 from dxgb.yarn.application import POLL_SECONDS, Application, owned
 from dxgb.yarn.follower import Follower
@@ -46,22 +47,13 @@ async def _see_through(application: Application, address: str, returns: Mapping[
 
 
 async def _fetch(follower: Follower, name: str, target: Path) -> None:
-    """An older file of that name stays whole until the new one is."""
     target = target.resolve()
-    partial = target.with_name(f".{target.name}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with replacing(LocalFileSystem(), str(target)) as file:
             while chunk := await follower.ask("dxgb_read", name=name, offset=file.tell()):
                 file.write(chunk)
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, partial)
-        partial.replace(target)
     except OSError as error:
         raise ClusterError(f"The job's output {target} could not be written here: {error}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
     _tell(f"fetched {target}")
 
 

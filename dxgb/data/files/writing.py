@@ -2,11 +2,8 @@
 
 import csv
 import io
-import os
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +14,7 @@ import pyarrow.parquet as pq
 from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
 
+from dxgb.data.files.drafts import replacing, try_writing
 from dxgb.data.files.locations import PARQUET_SUFFIXES, File, locate
 from dxgb.errors import InputError
 
@@ -35,8 +33,8 @@ class Output:
         if location.endswith("/") or self._file.system.isdir(self._target.path):
             raise InputError(f"{self._file.path} is a folder. Name the file to write.")
         if not self._is_device():
-            with self._draft() as draft:
-                self._file.system.pipe_file(draft, b"")
+            with self._explained():
+                try_writing(self._target.system, self._target.path.rpartition("/")[0])
 
     @property
     def suffix(self) -> str:
@@ -44,21 +42,17 @@ class Output:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        system, path = self._target.system, self._target.path
         if self._is_device():
             with Path(self._file.path).open("wb") as stream:
                 yield stream
             return
-        with self._draft() as draft:
-            with system.open(draft, "wb") as raw, ExitStack() as stack:
-                packer = compr[self._file.compression]
-                yield stack.enter_context(packer(raw, mode="wb")) if self._file.compression else raw
-            if isinstance(system, LocalFileSystem):
-                with suppress(FileNotFoundError):
-                    shutil.copymode(path, draft)
-                with Path(draft).open("rb") as written:
-                    os.fsync(written.fileno())
-            system.mv(draft, path)
+        with (
+            self._explained(),
+            replacing(self._target.system, self._target.path) as raw,
+            ExitStack() as stack,
+        ):
+            packer = compr[self._file.compression]
+            yield stack.enter_context(packer(raw, mode="wb")) if self._file.compression else raw
 
     def write_table(self, tables: Iterable[Any]) -> int:
         """Write Arrow tables with the same columns one after another, and return the number of rows."""
@@ -80,19 +74,12 @@ class Output:
         return isinstance(self._file.system, LocalFileSystem) and path.exists() and not path.is_file()
 
     @contextmanager
-    def _draft(self) -> Iterator[str]:
-        system = self._target.system
-        folder = self._target.path.rpartition("/")[0]
-        draft = f"{folder}/.dxgb-{uuid.uuid4().hex}.tmp"
+    def _explained(self) -> Iterator[None]:
         try:
-            system.makedirs(folder or "/", exist_ok=True)
-            yield draft
+            yield
         except (OSError, NotImplementedError) as error:
             reason = getattr(error, "strerror", None) or str(error) or "its file system is read-only"
             raise InputError(f"Cannot write {self._file.path}: {reason}. Choose another place.") from error
-        finally:
-            with suppress(OSError, NotImplementedError):
-                system.rm_file(draft)
 
 
 def _real(file: File) -> File:
