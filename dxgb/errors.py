@@ -1,5 +1,6 @@
 """The errors that dxgb raises on purpose. Each gives the value, the reason and the remedy."""
 
+import numbers
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -25,13 +26,6 @@ class RecoveryError(ClusterError):
     model: "xgboost.Booster | None" = None
 
 
-def listing(values: Iterable[object], most: int = 5) -> str:
-    """Name a few values in a message without dumping them all."""
-    shown = [repr(value) if isinstance(value, str) else str(value) for value in values]
-    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
-
-
 class AttemptError(ClusterError):
     """An attempt failed in a way that another may not. It reaches users only as a `RecoveryError`'s cause."""
 
@@ -42,3 +36,16 @@ class AttemptError(ClusterError):
 
 class ChangedDataError(AttemptError):
     """A partition is not what it was. If only its order has changed, loading all again mends that."""
+
+
+def listing(values: Iterable[object], most: int = 5) -> str:
+    """Name a few values in a message without dumping them all."""
+    shown = [repr(value) if isinstance(value, str) else str(value) for value in values]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def check_count(name: str, value: object, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}. It must be a whole number of at least {least}.")
+    return int(value)

@@ -17,7 +17,7 @@ from distributed import Client
 
 from dxgb.boosting import compat, dictionary
 from dxgb.boosting.document import from_bytes, to_bytes
-from dxgb.boosting.model_files import load_model, missing_value
+from dxgb.boosting.model_files import last_round, load_model, missing_value
 from dxgb.cluster.connection import current_client
 from dxgb.data import tables
 from dxgb.data.dataset import Dataset, as_table, column_list
@@ -49,7 +49,8 @@ def predict(
 
     Dask input gives lazy output and local input local output. A frame gives a Series or a DataFrame with
     its index, or an array if a row's result has more than one dimension. A frame's columns are taken by
-    name, and others are ignored. A category that the model has not seen counts as a gap.
+    name, and others are ignored. A category that the model has not seen counts as a gap. An estimator
+    that stopped early, or a file saved by one, predicts with the rounds up to its best.
 
     `base_margin` is the name of a column, or a collection partitioned as `data` is. `missing` is by default
     the value that the model was trained with. With an asynchronous client, await the result.
@@ -67,7 +68,7 @@ def predict(
         "pred_contribs": pred_contribs,
         "approx_contribs": approx_contribs,
         "pred_interactions": pred_interactions,
-        "iteration_range": tuple(iteration_range),
+        "iteration_range": (iteration_range[0], iteration_range[1] or last_round(model, booster)),
         "strict_shape": strict_shape,
     }
     schema = dictionary.schema_of(booster)
@@ -116,7 +117,7 @@ class Predictor:
                 self._booster.set_param({"nthread": threads})
                 self._linear = compat.is_linear(self._booster)
         values, schema = tables.encode(table, self.missing)
-        values = Recoder(self.schema, schema)(values)
+        values = Recoder(self.schema, schema, self.missing)(values)
         margin = None if margin is None else tables.numbers(margin)
         if self._linear or any(options[name] for name in _EXPLANATIONS):
             matrix = xgboost.DMatrix(values, base_margin=margin, nthread=threads)
@@ -158,7 +159,10 @@ class _Lazy:
         table, margin, fixed = self.table, self.margin, (self.options, self.shape, 1)
         if isinstance(table, dd.DataFrame):
             if not (margin is None or isinstance(margin, dd.Series | dd.DataFrame)):
-                raise InputError(f"base_margin is a {type(margin).__name__}. Pass the name of a column.")
+                raise InputError(
+                    f"base_margin is a {type(margin).__name__}, which has no partitions. Pass the name of a "
+                    "column, or a Dask Series that is partitioned as the data is."
+                )
             if len(self.shape) < 2:
                 meta = _predict_partition(table._meta, None, self.predictor, *fixed)
                 return dd.map_partitions(

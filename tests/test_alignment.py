@@ -88,14 +88,28 @@ def test_arrays_from_separate_shuffles_are_refused(client, method):
 
 
 def test_labels_in_another_order_are_aligned_on_the_index_or_refused(client):
-    table = frame(400)
+    table = frame(400).set_axis(range(1000, 1400))
     shuffled = table.y.sample(frac=1, random_state=0)
     assert_learns(table, dxgb.train(client, {}, table[COLUMNS], shuffled))
+    model = dxgb.XGBRegressor(client=client, n_estimators=5).fit(table, "y")
+    assert model.score(table, shuffled) == model.score(table, table.y)
     X = dd.from_pandas(table[COLUMNS], 4)
     within = dd.from_pandas(table.y, 4).map_partitions(lambda part: part[::-1])
     assert_learns(table, dxgb.train(client, {}, X, within))
     with pytest.raises(ValueError, match=r"index of the labels .* another order"):
         dxgb.train(client, {}, X, dd.from_pandas(shuffled, 4, sort=False))
+
+
+@pytest.mark.parametrize("reset", ["features", "labels"])
+@pytest.mark.parametrize("lazy", [True, False])
+def test_an_index_that_may_have_been_reset_pairs_no_rows(client, reset, lazy):
+    table = frame(400).sample(frac=1, random_state=0)
+    data = {"features": table[COLUMNS], "labels": table.y}
+    data[reset] = data[reset].reset_index(drop=True)
+    X, y = (dd.from_pandas(each, 1, sort=False) if lazy else each for each in data.values())
+    with pytest.raises(ValueError, match="may have been reset"):
+        dxgb.train(client, {}, X, y)
+    assert_learns(table, dxgb.train(client, {}, X, table.y.to_numpy()))
 
 
 @pytest.mark.parametrize("lazy", [True, False])

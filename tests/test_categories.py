@@ -10,6 +10,7 @@ import xgboost
 
 import dxgb
 from dxgb.boosting import compat
+from dxgb.boosting.dictionary import schema_of
 from tests.samples import assert_same_model, margins, oracle
 
 EFFECTS = dict(
@@ -156,3 +157,72 @@ def test_a_column_of_gaps_may_turn_out_to_be_text(client):
     model = dxgb.train(client, {}, filled, "y", xgb_model=old[:6], num_boost_round=30, n_workers=2)
     np.testing.assert_allclose(margins(model, as_categories(filled)), filled.y, atol=0.1)
     assert model.attributes() == {"dxgb_stages": '[{"rounds": 6, "rows": 600}, {"rounds": 30, "rows": 600}]'}
+
+
+def coded(*names, dtype=None):
+    """Rows whose label is the position of their category's name."""
+    return pd.DataFrame(
+        {"kind": pd.Series(names * 40, dtype=dtype).astype("category"), "y": list(range(len(names))) * 40}
+    )
+
+
+def intervals(*edges):
+    return coded(*pd.IntervalIndex.from_breaks(edges))
+
+
+@pytest.mark.parametrize(
+    ("trained", "scored"),
+    [
+        (coded(0.1, 0.2), coded(0.1, 0.2, dtype="float32")),
+        (coded(*map(decimal.Decimal, ["1.5", "20"])), coded(*map(decimal.Decimal, ["1.50", "20.0"]))),
+        (intervals(0, 5, 10), intervals(0.0, 5.0, 10.0)),
+        (coded(4.0, 5.0, 3.5), coded(4.0, 5.0)),
+        (coded("10.0", "20.0"), coded(10, 20)),
+        (coded(10, 20), coded("10.0", "20")),
+        (coded("1", "1.0", "007", "7"), coded("1", "1.0", "007")),
+        (coded(1, 2, 2**63, dtype="uint64"), coded(1, 2, dtype="uint64")),
+    ],
+    ids=["float32", "decimals", "intervals", "halves", "integers", "text", "all differ", "hashes"],
+)
+def test_a_category_is_known_however_its_number_is_typed(client, trained, scored):
+    model = dxgb.train(client, {"eta": 1}, trained, "y")
+    np.testing.assert_allclose(dxgb.predict(client, model, scored), scored.y, atol=0.01)
+
+
+def test_fractions_may_join_whole_categories_in_a_later_partition_or_stage(client):
+    whole, halves = coded(4.0, 5.0), coded(4.0, 5.0, 3.5)
+    old = dxgb.train(client, {"eta": 1}, whole, "y")
+    for model in (
+        dxgb.train(client, {"eta": 1}, partitions(whole, halves), "y"),
+        dxgb.train(client, {"eta": 1}, halves, "y", xgb_model=old),
+    ):
+        assert len(schema_of(model).categories[0]) == 3
+        np.testing.assert_allclose(dxgb.predict(client, model, halves), halves.y, atol=0.01)
+    as_text = dxgb.train(client, {"eta": 1}, coded("4", "5.0", "6.0"), "y", xgb_model=old)
+    assert schema_of(as_text).categories[0].tolist() == [4, 5, 6]
+    with pytest.raises(ValueError, match="all to text"):
+        dxgb.predict(client, old, coded("four", "5"))
+
+
+def test_a_code_that_equals_the_missing_value_is_a_gap_as_in_xgboost(client):
+    table = rows("abc", gaps=0.2)
+    features = as_categories(table)
+    model = dxgb.train(client, {}, table, "y", {"missing": 0}, n_workers=2)
+    matrix = xgboost.DMatrix(features, missing=0, enable_categorical=True)
+    expected = oracle({}, features, table.y, missing=0)
+    for found in (
+        model.predict(matrix),
+        *(dxgb.predict(client, m, table, missing=0) for m in (model, expected)),
+    ):
+        np.testing.assert_allclose(found, expected.predict(matrix), atol=1e-5)
+
+
+def test_quantities_that_have_turned_into_text_are_refused(client):
+    table = rows("ab").assign(price=[str(n % 60 + 0.25) for n in range(600)])
+    with pytest.raises(ValueError, match='column "price" is numbers'):
+        dxgb.train(client, {}, table, "y")
+    with pytest.raises(ValueError, match="would make 60 classes"):
+        dxgb.train(client, {}, table, "price")
+    assert dxgb.train(client, {}, table.astype({"price": "category"}), "y").feature_types[-1] == "c"
+    model = dxgb.train(client, {"objective": "multi:softprob"}, table, "price", num_boost_round=1)
+    assert dxgb.predict(client, model, table).shape == (600, 60)

@@ -273,3 +273,29 @@ def test_ctrl_c_ends_an_embedded_cluster_quietly():
     psutil.wait_procs(children, timeout=10)
     assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
     assert sorted(path.name for path in Path().iterdir()) == ["data.csv", "kept"]
+
+
+def test_an_id_is_one_category_with_and_without_a_point_and_other_text_stays_as_written(run):
+    frame = pd.DataFrame(
+        {"shop": [10, 20, 30] * 60, "release": ["2", "2.0", "a", "b", "c", "d", "e", "f", "g"] * 20}
+    )
+    frame["y"] = (frame.shop == 20) + 2.0 * (frame.release == "2.0")
+    Path("days").mkdir()
+    frame.to_csv("days/1.csv", index=False)
+    frame.astype({"shop": float}).to_csv("days/2.csv", index=False)
+    said = run("train days --label y --categorical shop --valid days/2.csv -p eta=1 --rounds 20").stdout
+    assert float(said.split("rmse ")[1].rstrip(".\n")) < 0.01
+    names = dict(xgboost.Booster(model_file="model.json").get_categories(export_to_arrow=True).to_arrow())
+    assert names["shop"].to_pylist() == ["10", "20", "30"]
+    assert names["release"].to_pylist()[:2] == ["2", "2.0"]
+
+
+def test_a_file_from_an_estimator_predicts_as_the_estimator_does(run):
+    frame = customers()[["size", "count", "y"]]
+    features = frame.drop(columns="y")
+    estimator = xgboost.XGBRegressor(early_stopping_rounds=5, learning_rate=0.9, n_jobs=1)
+    estimator.fit(features[:300], frame.y[:300], eval_set=[(features[300:], frame.y[300:])], verbose=False)
+    estimator.save_model("model.json")
+    frame.to_csv("data.csv", index=False)
+    run("predict model.json data.csv -o out.csv")
+    np.testing.assert_allclose(pd.read_csv("out.csv").prediction, estimator.predict(features), atol=1e-5)

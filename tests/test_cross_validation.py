@@ -134,7 +134,7 @@ def test_the_frame_is_xgboosts_and_the_run_is_one(client, heard):
 
 @pytest.mark.parametrize("room", [1 / 3, 0], ids=["folds kept", "one fold at a time"])
 def test_early_stopping_follows_the_mean(client, heard, monkeypatch, room):
-    monkeypatch.setattr(cross_validation, "_MEMORY_SHARE", room)
+    monkeypatch.setattr("dxgb.cross_validation.stages._MEMORY_SHARE", room)
     # The first fold's labels are noise, so it stops long before the mean does.
     labels = np.where(np.arange(ROWS) < 201, np.arange(ROWS) % 2, Y)
     params = BINARY | {"eta": 0.1, "eval_metric": "logloss"}

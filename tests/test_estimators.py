@@ -330,3 +330,11 @@ def test_scikit_learns_check(client, estimator, check):
 )
 def test_a_ranker_passes_the_checks_that_need_no_queries(check):
     check("XGBRanker", XGBRanker())
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.cut(TARGET, [-99, 0.3, 99]), (TWO > 0).astype(object)], ids=["cut", "bool"]
+)
+def test_labels_that_are_objects_can_be_scored(client, labels):
+    model, plain = (XGBClassifier(client=client, **SMALL).fit(X, y) for y in (labels, TWO))
+    assert model.score(X, labels) == plain.score(X, TWO)

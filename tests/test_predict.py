@@ -104,3 +104,14 @@ def test_each_worker_gets_the_model_once(client, monkeypatch, limit):
 def test_data_that_does_not_fit_is_refused(data, options, message):
     with pytest.raises(dxgb.InputError, match=message):
         dxgb.predict(None, MODELS["regression"], data, **options)
+
+
+def test_an_estimator_and_its_file_stop_at_the_best_round_and_a_booster_does_not(client, tmp_path):
+    estimator = xgboost.XGBRegressor(early_stopping_rounds=5, learning_rate=0.9, n_jobs=1)
+    estimator.fit(FEATURES[:200], TABLE.y[:200], eval_set=[(FEATURES[200:], TABLE.y[200:])], verbose=False)
+    estimator.save_model(tmp_path / "model.json")
+    booster = xgboost.Booster(model_file=tmp_path / "model.json")
+    best, whole = estimator.predict(FEATURES), booster.inplace_predict(FEATURES)
+    assert np.abs(best - whole).max() > 0.1
+    for model, expected in ((estimator, best), (tmp_path / "model.json", best), (booster, whole)):
+        np.testing.assert_array_equal(dxgb.predict(client, model, FEATURES), expected)

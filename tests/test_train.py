@@ -297,3 +297,12 @@ def test_the_habits_of_xgboost_dask_get_the_right_call(client):
 def test_a_gpu_that_is_not_there_is_an_error(client):
     with pytest.raises(dxgb.ClusterError, match="finds no GPU"):
         dxgb.train(client, {"device": "cuda"}, *signal(50))
+
+
+def test_a_validation_dataset_must_say_what_its_gaps_are_if_the_training_data_does(client):
+    features, labels = binary()
+    with pytest.raises(dxgb.InputError, match="training data takes -999 for a gap"):
+        dxgb.train(client, {}, features, labels, {"missing": -999}, eval_set=[dxgb.Dataset(features, labels)])
+    valid = dxgb.Dataset(features, labels, missing=np.nan)
+    dxgb.train(client, {}, features, labels, {"missing": -999}, history := {}, eval_set=[valid])
+    assert len(history["validation_0"]["rmse"]) == 10

@@ -173,3 +173,23 @@ def test_boolean_classes_go_on_from_a_model_without_names(client):
     old = oracle(BINARY, features, labels)
     model = dxgb.train(client, BINARY, features, labels > 0, {"classes": "infer"}, xgb_model=old)
     assert_same_model(model, oracle(BINARY, features, labels, 20), features)
+
+
+def test_names_for_classes_that_the_old_model_only_numbers_must_be_listed(client):
+    features, labels = binary()
+    old, names = oracle(BINARY, features, labels), np.where(labels > 0, "late", "on time")
+    with pytest.raises(dxgb.InputError, match="Name them in that order with classes="):
+        dxgb.train(client, BINARY, features, names, xgb_model=old)
+    model = dxgb.train(client, BINARY, features, names, {"classes": ["on time", "late"]}, xgb_model=old)
+    assert_same_model(model, oracle(BINARY, features, labels, 20), features)
+
+
+def test_several_labels_in_another_order_are_refused(client):
+    table = frame(300).assign(z=lambda rows: -10 * rows.y)
+    features = table[list("abcde")]
+    old = dxgb.train(client, {}, table, ["y", "z"])
+    unnamed = dxgb.train(client, {}, features, table[["y", "z"]].to_numpy(), xgb_model=old)
+    with pytest.raises(dxgb.InputError, match="labels are 'z', 'y', and the model's outputs are 'y', 'z'"):
+        dxgb.train(client, {}, features, table[["z", "y"]], xgb_model=unnamed)
+    with pytest.raises(dxgb.InputError, match="in that order"):
+        dxgb.train(client, {}, table, ["y", "z"], eval_set=[(table, ["z", "y"])])

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from dxgb.boosting import attributes, labels, recipe
 from dxgb.boosting.document import Document
@@ -30,7 +29,7 @@ class Agreement:
     old: Document | None
     old_bytes: bytes | None
     old_tag: str  # under which the ranks may hold the old model's margins
-    encoding: str  # a digest of the schema and the classes
+    encoding: str  # a digest of the schema, the classes and the value for a gap
     identity: str  # a digest of all that decides the model
 
 
@@ -47,6 +46,9 @@ def agree(
         full_schema = extend(full_schema, summary.contents.schema)
     others = [summary.contents for summary in validation.values()]
     classes = labels.agree_on_classes(request.train.classes, contents, others, old)
+    if old is None and request.train.classes is None and "objective" not in request.params and not custom:
+        labels.check_meant_as_classes(contents)
+    targets = labels.agree_on_targets(request, old)
     chosen = recipe.decide(
         recipe.inherit(request.params, old), train, None if classes is None else len(classes), old, custom
     )
@@ -66,18 +68,20 @@ def agree(
         schema=schema,
         full_schema=full_schema,
         classes=classes,
+        missing=request.missing,
         feature_weights=_feature_weights(request.train.feature_weights, sources),
         old_rounds=old.rounds if old else 0,
-        old_attributes=_attributes(old, classes, request.train.reading.missing, schema.blank),
+        old_attributes=_attributes(old, classes, targets, request.missing, schema.blank),
         rows=train.rows,
         validation_rows={name: summary.rows for name, summary in validation.items()},
         early_stopping_rounds=request.early_stopping_rounds,
         maximize=request.maximize,
-        data_is_kept=request.train not in request.temporary,
+        data_is_kept=request.keeps_data,
         has_objective=custom,
         hooks=cloudpickle.dumps(request.hooks),
     )
-    encoding = _digest([schema.to_json(), None if classes is None else classes.tolist()])
+    gaps = [] if request.missing is None else [request.missing]
+    encoding = _digest([schema.to_json(), None if classes is None else classes.tolist(), *gaps])
     kept = request.train.kept
     if (key := (contents, encoding, chosen.max_bin)) not in kept.edges:
         kept.edges = {key: bins.edge_table(contents.sketch, chosen.max_bin, schema, sources)}
@@ -88,7 +92,7 @@ def agree(
 
 
 def _attributes(
-    old: OldModel | None, classes: Any, missing: float | None, blank: list[int]
+    old: OldModel | None, classes: Any, targets: list[str], missing: float | None, blank: list[int]
 ) -> dict[str, str]:
     """An old best round is left out: XGBoost's estimators would ignore the new trees for it."""
     notes = dict(old.document.learner["attributes"]) if old else {}
@@ -99,8 +103,10 @@ def _attributes(
     if blank:
         notes[attributes.BLANK] = json.dumps(blank)
     if classes is not None:
-        notes[attributes.CLASSES] = json.dumps(classes.tolist(), default=str, ensure_ascii=False)
-    if missing is not None and not np.isnan(missing):
+        notes[attributes.CLASSES] = attributes.spell_classes(classes.tolist())
+    if targets:
+        notes[attributes.TARGETS] = json.dumps(targets, ensure_ascii=False)
+    if missing is not None:
         notes[attributes.MISSING] = json.dumps(float(missing))
     return notes
 

@@ -6,6 +6,7 @@ from typing import Any
 import xgboost
 
 STAGES, CLASSES, MISSING, BLANK = "dxgb_stages", "dxgb_classes", "dxgb_missing", "dxgb_blank_columns"
+TARGETS = "dxgb_targets"
 
 
 def stages(booster: xgboost.Booster) -> list[dict[str, int]]:
@@ -22,6 +23,16 @@ def classes(booster: xgboost.Booster) -> list[Any] | None:
     """The names of the classes, if the labels were names."""
     names: list[Any] | None = _read(booster, CLASSES)
     return names
+
+
+def spell_classes(names: list[Any]) -> str:
+    """Names that JSON has no type for, such as intervals, are kept as text."""
+    return json.dumps(names, default=str, ensure_ascii=False)
+
+
+def targets(booster: xgboost.Booster) -> list[str]:
+    """The names of the labels' columns, if there were several."""
+    return list(_read(booster, TARGETS) or ())
 
 
 def missing(booster: xgboost.Booster) -> float | None:

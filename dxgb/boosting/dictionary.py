@@ -10,7 +10,8 @@ import xgboost
 
 from dxgb.boosting import attributes, compat
 from dxgb.boosting.document import Document
-from dxgb.data.schema import BLANK, CATEGORICAL, Schema, are_text
+from dxgb.data.categories import are_text
+from dxgb.data.schema import BLANK, CATEGORICAL, Schema
 from dxgb.errors import InputError
 
 _INTEGER_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], start=9))

@@ -50,6 +50,7 @@ class Job:
     schema: Schema  # what the trees are grown on
     full_schema: Schema  # with the categories that only validation sets have
     classes: pd.Index | None
+    missing: float | None
     feature_weights: Array | None
     old_rounds: int
     old_attributes: Mapping[str, str]

@@ -7,8 +7,10 @@ import pandas as pd
 
 from dxgb.boosting.old_model import OldModel
 from dxgb.boosting.recipe import Recipe
+from dxgb.boosting.request import Request
+from dxgb.data.categories import are_quantities_as_text, are_text
 from dxgb.data.fields import LABEL, LOWER, MARGIN, QID, UPPER
-from dxgb.data.summary import Contents, Summary
+from dxgb.data.summary import FEW_TEXTS, Contents, Summary
 from dxgb.errors import InputError, listing
 
 _TINY = 1e-45
@@ -42,6 +44,11 @@ def agree_on_classes(
     elif old is not None and classes is not None:
         # A model without names numbers its classes, and today's rows may lack some of them.
         count = max(2, int(old.shape["num_class"]))
+        if declared is None and are_text(classes):
+            raise InputError(
+                f"The labels{train.label_source} are names ({listing(classes)}), and the old model only "
+                f"numbers its {count} classes. Name them in that order with classes=, or pass the numbers."
+            )
         if declared is None or len(declared) != count:
             classes = pd.Index(range(count))
     for contents in (train, *others):
@@ -58,6 +65,28 @@ def agree_on_classes(
                 "classes given as classes=."
             )
     return classes
+
+
+def check_meant_as_classes(contents: Contents) -> None:
+    """For labels that no objective, model or list of classes explains."""
+    names = contents.classes
+    if names is not None and len(names) > FEW_TEXTS and are_quantities_as_text(names):
+        raise InputError(
+            f"The labels{contents.label_source} are numbers as text, such as {listing(names[:2])}, and would "
+            f"make {len(names):,} classes. Cast them to float, or set the objective to multi:softprob."
+        )
+
+
+def agree_on_targets(request: Request, old: OldModel | None) -> list[str]:
+    """The names of several outputs. Their order is the outputs', so every data set must keep it."""
+    names = (old.targets if old else []) or request.train.targets
+    for dataset in (request.train, *request.validation.values()):
+        if dataset.targets != names and sorted(dataset.targets) == sorted(names):
+            raise InputError(
+                f"The labels are {listing(dataset.targets)}, and the model's outputs are {listing(names)}. "
+                "Put the labels' columns in that order."
+            )
+    return request.train.targets or names
 
 
 def check_labels(summary: Summary, recipe: Recipe, classes: pd.Index | None, custom: bool, what: str) -> None:

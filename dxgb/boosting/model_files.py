@@ -7,7 +7,7 @@ from typing import Any
 import xgboost
 
 from dxgb.boosting import attributes
-from dxgb.boosting.compat import plain_message
+from dxgb.boosting.compat import is_linear, plain_message
 from dxgb.boosting.document import from_bytes
 from dxgb.data.files.locations import locate
 from dxgb.errors import InputError
@@ -38,6 +38,17 @@ def missing_value(source: Any, booster: xgboost.Booster) -> float | None:
     """What stands for a gap in the model's data, if not NaN. XGBoost's estimators keep it themselves."""
     own = getattr(source, "missing", None)
     return attributes.missing(booster) if own is None or math.isnan(own) else float(own)
+
+
+def last_round(source: Any, booster: xgboost.Booster) -> int:
+    """Where predictions stop by default, or 0 at the end. An estimator, or its file, stops at its best."""
+    saved_by_one = source is not booster and booster.attr("scikit_learn") is not None
+    stopped_early = booster.attr("best_iteration") is not None and not is_linear(booster)
+    return (
+        booster.best_iteration + 1
+        if stopped_early and (hasattr(source, "get_booster") or saved_by_one)
+        else 0
+    )
 
 
 def _parse(raw: bytes, what: str) -> xgboost.Booster:

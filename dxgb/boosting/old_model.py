@@ -29,6 +29,7 @@ class OldModel:
         self.missing = missing_value(source, booster)
         names = attributes.classes(booster)
         self.classes: pd.Index | None = None if names is None else class_names(names)
+        self.targets = attributes.targets(booster)
         self.tuning = _tuning(booster)
 
     @cached_property

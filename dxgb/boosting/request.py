@@ -1,6 +1,6 @@
 """The arguments of one training, checked and in one form."""
 
-import numbers
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ import xgboost
 from dxgb.boosting.job import Hooks
 from dxgb.boosting.recipe import Params
 from dxgb.data.dataset import Dataset, column_list
-from dxgb.errors import InputError
+from dxgb.errors import InputError, check_count
 
 
 @dataclass(frozen=True)
@@ -46,21 +46,27 @@ class Request:
                     "xgboost.callback.TrainingCallback."
                 )
 
-    def inherit_missing(self, missing: float) -> None:
-        """The old model's value for a gap holds for data that names none."""
+    @property
+    def keeps_data(self) -> bool:
+        """Whether the training data is the user's own `Dataset`, which outlives the call."""
+        return self.train not in self.temporary
+
+    @property
+    def missing(self) -> float | None:
+        """What stands for a gap in the training data, if not NaN."""
+        given = self.train.reading.missing
+        return None if given is None or math.isnan(given) else float(given)
+
+    def inherit_missing(self, missing: float, source: str) -> None:
+        """The value for a gap that `source` has holds for data that names none."""
         for dataset in (self.train, *self.validation.values()):
             if dataset.reading.missing is None and dataset in self.temporary:
                 dataset.reading = replace(dataset.reading, missing=missing)
             elif dataset.reading.missing is None:
                 raise InputError(
-                    f"The old model takes {missing:g} for a gap, and a Dataset does not say what it takes. "
-                    f"Give it missing={missing:g}, or missing=float('nan') if the data has changed."
+                    f"The {source} takes {missing:g} for a gap, and a Dataset does not say what it takes. "
+                    f"Give it missing={missing:g}, or missing=float('nan') if its gaps are NaN."
                 )
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{name} is {value!r}. It must be a whole number of at least {least}.")
 
 
 def as_dataset(data: Any, labels: Any, weight: Any, options: Mapping[str, Any]) -> Dataset:

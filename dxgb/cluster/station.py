@@ -180,7 +180,8 @@ class Station:
             _span(attempt.delivered[share.slot, piece], piece, position, digest)
             for piece, position, digest in zip(share.pieces, share.positions, share.digests, strict=True)
         ]
-        holding = Holding(share.key, Shard(spans, attempt.rank.job.schema, attempt.rank.job.classes))
+        job = attempt.rank.job
+        holding = Holding(share.key, Shard(spans, job.schema, job.classes, job.missing))
         if share.slot[0] in self._owners:
             self._holdings[share.slot] = holding
         return holding

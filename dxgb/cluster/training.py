@@ -145,7 +145,7 @@ class Training:
             raise ClusterError(
                 "A callback stopped the training before its first round, so there is no model."
             )
-        if self._request.train not in self._request.temporary and not ledger.replaced:
+        if self._request.keeps_data and not ledger.replaced:
             # The ranks keep this model's margins under the run's name, for a warm start from it.
             self._request.train.kept.tags = {old_model.digest(to_bytes(model)): self._session.run}
         return Outcome(model, ledger.history(), list(ledger.warnings))
@@ -185,5 +185,7 @@ def _open_files(request: Request) -> tuple[OldModel | None, CheckpointFolder | N
     old = None if request.old_model is None else OldModel(request.old_model)
     recipe.inherit(request.params, old)
     if old is not None and old.missing is not None:
-        request.inherit_missing(old.missing)
+        request.inherit_missing(old.missing, "old model")
+    if request.missing is not None:
+        request.inherit_missing(request.missing, "training data")
     return old, None if request.checkpoint is None else CheckpointFolder(request.checkpoint)

@@ -13,7 +13,7 @@ import xgboost
 
 import dxgb
 from dxgb.boosting import attributes, compat
-from dxgb.boosting.model_files import load_model
+from dxgb.boosting.model_files import last_round, load_model
 from dxgb.commands.connecting import connect
 from dxgb.commands.features import DECIMAL_MARKS, model_features
 from dxgb.commands.tasks import map_on, partitions_in_order
@@ -57,6 +57,7 @@ class Predicting:
                 frame[[column.name for column in features]],
                 output_margin=self.margin,
                 pred_contribs=self.shap,
+                iteration_range=(0, last_round(self.model, booster)),
             )
             finish = partial(_rows, ids=ids, heading=heading)
             rows = output.write_table(partitions_in_order(client, finish, frame, values))

@@ -161,7 +161,7 @@ def _as_read(column: Column, dtype: Any) -> Column:
     """Validation data must read a column as the training data turned out to have it."""
     if column.kind is not Kind.ANY:
         return column
-    return replace(column, kind=Kind.CATEGORY if pd.api.types.is_string_dtype(dtype) else Kind.NUMBER)
+    return replace(column, kind=Kind.TEXT if pd.api.types.is_string_dtype(dtype) else Kind.NUMBER)
 
 
 def _up_to_best(booster: xgboost.Booster) -> xgboost.Booster:

@@ -129,6 +129,12 @@ class Dataset:
     def has(self, name: str) -> bool:
         return name in self.beside or name in self.reading.named
 
+    @property
+    def targets(self) -> list[str]:
+        """The names of the labels' columns, if there are several."""
+        names = column_list(self.reading.named.get(LABEL)) or getattr(self.beside.get(LABEL), "columns", [])
+        return list(map(str, names)) if len(names) > 1 else []
+
     def options_for_validation(self, data: Any) -> dict[str, Any]:
         """How to read validation data that comes as a pair. Query ids and margins go by the same names."""
         columns, reading = list(getattr(data, "columns", ())), self.reading

@@ -10,9 +10,10 @@ import scipy.sparse
 from distributed import get_worker
 
 from dxgb.data import tables
+from dxgb.data.alignment import hash_index, in_order_of
 from dxgb.data.block import Block, spool_values
-from dxgb.data.fields import LABEL, NOUNS, encode_fields, source
-from dxgb.data.schema import Array, Schema, Values
+from dxgb.data.fields import LABEL, encode_fields, source
+from dxgb.data.schema import Schema, Values
 from dxgb.data.spool import Spool, use_disk_of
 from dxgb.errors import InputError, listing
 
@@ -51,7 +52,7 @@ def load(partition: int, reading: Reading, given: Any, *parts: Any) -> Block:
     if LABEL in beside and paired and index is not None:
         _check_label_is_no_feature(table, beside[LABEL])
     if beside and index is not None:
-        fields[_INDEX] = _hash_index(index)
+        fields[_INDEX] = hash_index(index)
     return Block(
         partition=partition,
         rows=rows,
@@ -71,7 +72,12 @@ def attach(block: Block, reading: Reading, spans: Mapping[str, Sequence[Sequence
     """Give a block the fields that lie in other partitions, as (partition, start, stop) for each field."""
     if not block.rows:
         return replace(block, paired=True)
-    columns = {name: _in_order_of(block, name, _gather(parts)) for name, parts in spans.items()}
+    columns = {name: _gather(parts) for name, parts in spans.items()}
+    if _INDEX in block.fields.names:
+        index = block.fields.read(_INDEX)
+        columns = {
+            name: in_order_of(index, name, column, block.partition) for name, column in columns.items()
+        }
     fields, classes = encode_fields(columns, block.partition, reading.as_classes)
     if LABEL in columns:
         block = replace(block, classes=classes, label_source=source(columns[LABEL]))
@@ -139,26 +145,7 @@ def _matches(part: Any, rows: int, index: pd.Index | None) -> bool:
     return index is None or not isinstance(part, pd.Series | pd.DataFrame) or index.equals(part.index)
 
 
-def _hash_index(index: pd.Index) -> Array:
-    return np.asarray(pd.util.hash_pandas_object(index))
-
-
 def _gather(spans: Sequence[Sequence[Any]]) -> Any:
     if isinstance(spans[0][0], pd.Series | pd.DataFrame):
         return pd.concat([part.iloc[start:stop] for part, start, stop in spans])
     return np.concatenate([part[start:stop] for part, start, stop in spans])
-
-
-def _in_order_of(block: Block, name: str, column: Any) -> Any:
-    if _INDEX not in block.fields.names or not isinstance(column, pd.Series | pd.DataFrame):
-        return column
-    wanted, found = block.fields.read(_INDEX), pd.Index(_hash_index(column.index))
-    if np.array_equal(wanted, found):
-        return column
-    if found.is_unique and pd.Index(wanted).is_unique and (order := found.get_indexer(wanted)).min() >= 0:
-        return column.iloc[order]
-    raise InputError(
-        f"In partition {block.partition}, the index of the {NOUNS[name]} is not that of the features, or is "
-        "in another order, so their rows cannot be paired. Put both in one frame and pass the column's "
-        "name. Mind that dask.dataframe.from_pandas sorts rows by their index."
-    )

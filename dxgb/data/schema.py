@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dxgb.data.categories import are_text, of_one_kind, positions_in, unite_names, with_new_names
 from dxgb.errors import InputError, listing
 
 Array = NDArray[Any]
 Values = Any  # float32, rows by columns: a NumPy array or a SciPy CSR matrix
 CATEGORICAL = "c"
 BLANK = ""  # the type of a column that has held nothing but gaps
-MAX_CATEGORIES = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,10 @@ def unite(one: Schema, other: Schema, where: str) -> Schema:
         return one
     categories = {**other.categories, **one.categories}
     for index in one.categories.keys() & other.categories.keys():
-        categories[index] = unite_names(one.categories[index], other.categories[index], one.column(index))
+        what = one.column(index)
+        categories[index] = unite_names(
+            *of_one_kind(one.categories[index], other.categories[index], what), what
+        )
     types = list(one.types)
     for index, (ours, theirs) in enumerate(zip(one.types, other.types, strict=True)):
         if ours == theirs or BLANK in (ours, theirs):
@@ -82,26 +85,13 @@ def unite(one: Schema, other: Schema, where: str) -> Schema:
     return Schema(one.width, one.names, tuple(types), categories)
 
 
-def are_text(names: pd.Index) -> bool:
-    return bool(names.dtype.kind == "O")
-
-
-def unite_names(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
-    """Names keep their order if both sides agree on it, and are sorted if not."""
-    if one.equals(other):
-        return one
-    _check_same_kind(one, other, what)
-    return _within_limit(one.append(other).unique().sort_values(), what)
-
-
 def extend(model: Schema, data: Schema) -> Schema:
     """`model`, with the categories that only `data` has appended. Old codes keep their meaning."""
     sources = match_columns(model, data, "The data")
     categories = dict(model.categories)
     for index, known in model.categories.items():
-        seen = data.categories.get(sources[index])
-        if seen is not None and len(new := seen.difference(known, sort=False)):
-            categories[index] = _within_limit(known.append(_like(new, known)), model.column(index))
+        if (seen := data.categories.get(sources[index])) is not None:
+            categories[index] = with_new_names(known, seen, model.column(index))
     return replace(model, categories=categories)
 
 
@@ -137,7 +127,7 @@ def _check_column(model: Schema, index: int, data: Schema, source: int, what: st
     if model.type(index) == BLANK:  # no tree splits on it, so anything will do
         return
     if known is not None and seen is not None:
-        _check_same_kind(known, seen, model.column(index))
+        of_one_kind(known, seen, model.column(index))
     elif seen is not None:
         expected = "category codes without names" if model.type(index) == CATEGORICAL else "numbers"
         raise InputError(
@@ -157,29 +147,37 @@ def _check_column(model: Schema, index: int, data: Schema, source: int, what: st
 
 
 class Recoder:
-    """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes a gap."""
+    """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes a gap.
 
-    def __init__(self, model: Schema, data: Schema) -> None:
-        self._model = model
+    So does the one whose code is `missing`, since plain XGBoost will take it for one.
+    """
+
+    def __init__(self, model: Schema, data: Schema, missing: float | None = None) -> None:
+        self._model, self._missing = model, missing
         self._sources = match_columns(model, data, "The data")
         self._codes: dict[int, Array] = {}
         self._by_value: list[int] = []
+        self._hidden = [
+            i for i, known in model.categories.items() if missing is not None and 0 <= missing < len(known)
+        ]
         for index, known in model.categories.items():
             seen = data.categories.get(self._sources[index])
             if seen is not None and not known[: len(seen)].equals(seen):
-                self._codes[index] = np.append(_positions(known, seen), np.float32("nan"))
+                self._codes[index] = _as_codes(np.append(positions_in(known, seen, model.column(index)), -1))
             elif seen is None and _are_quantities(data, self._sources[index]):
                 self._by_value.append(index)
 
     def __call__(self, values: Values) -> Values:
         if isinstance(self._sources, list):
             values = values[:, self._sources]
-        elif self._codes or self._by_value:
+        elif self._codes or self._by_value or self._hidden:
             values = values.copy()
         for index, codes in self._codes.items():
             values[:, index] = codes[np.fmin(values[:, index], len(codes) - 1).astype(np.intp)]
         for index in self._by_value:
-            values[:, index] = _positions(self._model.categories[index], values[:, index])
+            values[:, index] = _as_codes(self._model.categories[index].get_indexer(values[:, index]))
+        for index in self._hidden if isinstance(values, np.ndarray) else ():
+            values[values[:, index] == self._missing, index] = np.nan
         return values
 
 
@@ -188,31 +186,8 @@ def _are_quantities(data: Schema, index: int) -> bool:
     return data.types is not None and data.types[index] not in (BLANK, CATEGORICAL)
 
 
-def _positions(names: pd.Index, wanted: Any) -> Array:
-    found = names.get_indexer(wanted)
-    return np.asarray(np.where(found < 0, np.nan, found), np.float32)
-
-
-def _like(new: pd.Index, known: pd.Index) -> pd.Index:
-    narrowed = new.astype(known.dtype)
-    return narrowed if narrowed.equals(new) else new
-
-
-def _check_same_kind(one: pd.Index, other: pd.Index, what: str) -> None:
-    if are_text(one) != are_text(other):
-        raise InputError(
-            f"The names in {what} are {listing(one[:2])} in one place and {listing(other[:2])} in another. "
-            "Cast them all to text, or all to integers."
-        )
-
-
-def _within_limit(names: pd.Index, what: str) -> pd.Index:
-    if len(names) > MAX_CATEGORIES:
-        raise InputError(
-            f"There are more than {MAX_CATEGORIES:,} different values in {what}, too many for categories. "
-            "Drop the column, or group its rare values."
-        )
-    return names
+def _as_codes(positions: Array) -> Array:
+    return np.asarray(np.where(positions < 0, np.nan, positions), np.float32)
 
 
 def _holding(kind: str) -> str:

@@ -42,14 +42,16 @@ class Span:
 class Shard:
     """Features are read in batches and never held whole. They follow `schema`, and labels `classes`."""
 
-    def __init__(self, spans: Sequence[Span], schema: Schema, classes: pd.Index | None) -> None:
+    def __init__(
+        self, spans: Sequence[Span], schema: Schema, classes: pd.Index | None, missing: float | None
+    ) -> None:
         self.schema = schema
         self.rows = sum(span.stop - span.start for span in spans)
         self.nbytes = sum(span.block.nbytes * (span.stop - span.start) // span.block.rows for span in spans)
         self.fields = stack_fields([fields_in(span.block, classes, span.start, span.stop) for span in spans])
         self._spans = spans
         self._orders: list[Array] = []  # of each batch
-        self._recoders = [Recoder(schema, span.block.schema) for span in spans]
+        self._recoders = [Recoder(schema, span.block.schema, missing) for span in spans]
 
     def put_similar_rows_together(self) -> None:
         """Within each batch. From here on the fields, positions and batches are in the new order."""

@@ -14,6 +14,7 @@ from dask.task_spec import List, TaskRef
 from distributed import Client, Future
 
 from dxgb.data import queries
+from dxgb.data.alignment import lined_up
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import NOUNS, QID, WEIGHT
 from dxgb.data.graphs import Graph, in_step, is_persisted, mapping
@@ -91,7 +92,7 @@ async def _scatter(
         bounds = _known_bounds(data) or [0, max(map(len, local.values()), default=0)]
         local = {name: _checked_length(name, column, bounds[-1]) for name, column in local.items()}
     else:
-        local = {name: _lined_up(name, column, data, fields.get(QID)) for name, column in local.items()}
+        local = {name: _by_row(name, column, data, fields.get(QID)) for name, column in local.items()}
         local[_FEATURES] = data
         rows, cells = data.shape[0], data.nnz if hasattr(data, "nnz") else data.size
         bounds = np.linspace(0, rows, 2 + cells // _LOCAL_PARTITION_CELLS).astype(int).tolist()
@@ -114,18 +115,12 @@ def _known_bounds(data: Any) -> list[int] | None:
     return list(accumulate(chunks, initial=0)) if chunks and not np.isnan(chunks).any() else None
 
 
-def _lined_up(name: str, column: Any, data: Any, queries: Any) -> Any:
-    """A local field in the order of the local features."""
+def _by_row(name: str, column: Any, data: Any, queries: Any) -> Any:
     if name == WEIGHT and len(column) != data.shape[0] and isinstance(queries, np.ndarray | pd.Series):
         numbers, names = pd.factorize(queries)
         if len(column) == len(names):  # XGBoost's form: one weight for each query
             return np.asarray(column)[numbers]
-    _checked_length(name, column, data.shape[0])
-    if isinstance(data, pd.DataFrame) and isinstance(column, pd.Series | pd.DataFrame):
-        ours, theirs = data.index, column.index
-        if not ours.equals(theirs) and ours.is_unique and theirs.is_unique and ours.isin(theirs).all():
-            return column.loc[ours]
-    return column
+    return lined_up(name, _checked_length(name, column, data.shape[0]), data)
 
 
 def _checked_length(name: str, column: Any, rows: int) -> Any:

@@ -9,6 +9,7 @@ import pandas as pd
 import scipy.sparse
 from pandas.api import types as dtypes
 
+from dxgb.data.categories import storable
 from dxgb.data.schema import BLANK, CATEGORICAL, Array, Schema, Values
 from dxgb.errors import InputError
 
@@ -148,14 +149,4 @@ def _encode_column(column: pd.Series, name: str, missing: float | None) -> tuple
             f'Column "{name}" holds {held} values, which are neither numbers nor text. '
             "Cast it to one of those, or drop it."
         )
-    return np.where(codes < 0, np.nan, codes), _storable(names)
-
-
-def _storable(names: pd.Index) -> pd.Index:
-    """A model file holds category names as integers or as text."""
-    array = np.asarray(names.tolist() if names.dtype == object else names)
-    if array.dtype.kind == "b" or (array.dtype.kind == "f" and (np.mod(array, 1) == 0).all()):
-        array = array.astype(np.int64)
-    if array.dtype.kind in "iu":
-        return pd.Index(array)
-    return pd.Index([str(name) for name in names.tolist()], dtype=object)
+    return np.where(codes < 0, np.nan, codes), storable(names)

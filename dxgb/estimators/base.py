@@ -13,6 +13,7 @@ from xgboost import sklearn as local
 from dxgb.boosting import attributes, compat
 from dxgb.boosting.document import to_bytes
 from dxgb.client import train
+from dxgb.data.alignment import lined_up
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import LABEL, MARGIN, QID, WEIGHT
 from dxgb.errors import InputError
@@ -162,12 +163,8 @@ class Estimator(local.XGBModel):
         return str(compat.configuration(self.get_booster())["objective"]["name"])
 
     def _predict(self, X: Any, iteration_range: Any, **options: Any) -> Any:
-        booster = self.get_booster()
-        begin, end = (0, 0) if iteration_range is None else iteration_range
-        if not end and booster.attr("best_iteration") is not None and not compat.is_linear(booster):
-            end = booster.best_iteration + 1
-        options |= {"iteration_range": (begin, end), "missing": self._missing()}
-        return then(predict(self.client, booster, X, **options), _without_local_index)
+        options["iteration_range"] = (0, 0) if iteration_range is None else iteration_range
+        return then(predict(self.client, self, X, **options), _without_local_index)
 
     def _score(
         self,
@@ -186,6 +183,7 @@ class Estimator(local.XGBModel):
             raise InputError("There are no labels to score against. Pass y.")
         table = X.data if isinstance(X, Dataset) else X
         columns = {name: table[given] if isinstance(given, str) else given for name, given in fields.items()}
+        columns = {name: lined_up(name, column, table) for name, column in columns.items()}
         predictions = self._predict(X, None, output_margin=output_margin)
         rows = then(predictions, lambda found: collect(self.client, found, columns, as_classes))
         return then(rows, lambda found: float(measure(*found)))

@@ -1,10 +1,12 @@
 """`XGBClassifier`."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import xgboost.sklearn
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
@@ -100,7 +102,8 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         labels = self._reader().labels
 
         def accuracy(margins: Array, fields: Any) -> Any:
-            return accuracy_score(fields[LABEL], labels(margins), sample_weight=fields.get(WEIGHT))
+            truth = _as_stored(fields[LABEL]) if fields[LABEL].dtype == object else fields[LABEL]
+            return accuracy_score(truth, labels(margins), sample_weight=fields.get(WEIGHT))
 
         fields = {LABEL: y, WEIGHT: sample_weight}
         named = attributes.classes(self.get_booster()) is not None
@@ -138,6 +141,14 @@ class MarginReader:
     def _by_class(self, margins: Array) -> Array:
         columns = margins if self.multiclass else np.column_stack([np.zeros_like(margins), margins])
         return columns[:, : len(self.classes)]
+
+
+def _as_stored(labels: Array) -> Array:
+    """Objects as `classes_` spells them."""
+    positions, names = pd.factorize(labels.ravel(), use_na_sentinel=False)
+    return np.asarray(np.array(json.loads(attributes.spell_classes(names.tolist())))[positions]).reshape(
+        labels.shape
+    )
 
 
 def _has_several_labels(y: Any) -> bool:

@@ -14,11 +14,11 @@ from distributed.comm import CommClosedError
 from distributed.core import Status
 from distributed.deploy import Cluster
 
-from dxgb.errors import ClusterError
+from dxgb.errors import ClusterError, check_count
 from dxgb.yarn.application import POLL_SECONDS, owned
 from dxgb.yarn.follower import Follower
 from dxgb.yarn.hadoop import connect
-from dxgb.yarn.request import Request, check_count
+from dxgb.yarn.request import Request, check_options
 from dxgb.yarn.spec import build_spec
 
 logger = logging.getLogger(__name__)
@@ -41,9 +41,10 @@ class YarnCluster(Cluster):
         keytab: str | Path | None = None,
         **options: Any,
     ) -> None:
+        check_options(options)
         self._request = Request(environment=str(environment), n_workers=n_workers, **options)
         spec = build_spec(self._request)
-        self._target = n_workers
+        self._target = self._request.n_workers
         self._following: asyncio.Task[None] | None = None
         self._failure: ClusterError | None = None
         self._owned = ExitStack()
@@ -63,10 +64,10 @@ class YarnCluster(Cluster):
 
     def scale(self, n: int) -> None:
         """Ask for `n` workers in all, and return at once. Those that leave hand their data over first."""
-        check_count("The number of workers", n, least=0)
+        count = check_count("The number of workers", n, least=0)
         if self.status != Status.running or self._failure:
             raise self._failure or ClusterError(f"{self.application_id} is closed. Start a new cluster.")
-        self._target = n
+        self._target = count
 
     def scale_down(self, workers: Collection[str]) -> None:
         """For `adapt`, which has retired these workers already."""

@@ -1,15 +1,22 @@
 """What a user asks YARN for."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from dask.utils import parse_bytes
 
-from dxgb.errors import InputError
+from dxgb.errors import InputError, check_count, listing
 
 ARCHIVES = (".tar.gz", ".tgz", ".zip")  # the kinds that skein has YARN unpack
 _SMALLEST_MIB = 256
+_OF_DASK_YARN = {
+    "worker_env": "Pass env=",
+    "scheduler_memory": "Pass driver_memory=",
+    "scheduler_vcores": "Pass driver_vcores=",
+    "deploy_mode": "Leave it out: the scheduler always runs in a container",
+    "worker_restarts": "Leave it out: lost workers are always replaced",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +39,8 @@ class Request:
     dashboard_address: str | None = None
 
     def __post_init__(self) -> None:
-        check_count("n_workers", self.n_workers, least=0)
-        check_count("worker_vcores", self.worker_vcores, least=1)
-        check_count("driver_vcores", self.driver_vcores, least=1)
+        for name, least in (("n_workers", 0), ("worker_vcores", 1), ("driver_vcores", 1)):
+            object.__setattr__(self, name, check_count(name, getattr(self, name), least))
         for name in ("tags", "files", "file_systems"):
             if isinstance(value := getattr(self, name), str):
                 raise InputError(f"{name} is the text {value!r}. Pass a list.")
@@ -43,9 +49,12 @@ class Request:
                 raise InputError(f"{name!r} cannot name an environment variable. Use letters, digits and _.")
 
 
-def check_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int) or value < least:
-        raise InputError(f"{name} is {value!r}. It must be a whole number, {least} or more.")
+def check_options(names: Iterable[str]) -> None:
+    known = [each.name for each in fields(Request)]
+    for name in names:
+        if name not in known:
+            remedy = _OF_DASK_YARN.get(name, f"Choose among {listing(known, len(known))}")
+            raise InputError(f"YarnCluster has no option {name}. {remedy}.")
 
 
 def mebibytes(memory: str | int) -> int:

@@ -155,7 +155,10 @@ def test_mistakes_are_refused_before_submission(arguments, message):
     assert message in result.stderr
 
 
-@pytest.mark.parametrize("options", [{"n_workers": -1}, {"worker_vcores": 0.5}, {"tags": "nightly"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"n_workers": -1}, {"worker_vcores": 0.5}, {"tags": "nightly"}, {"worker_env": {}}, {"workers": 2}],
+)
 def test_a_cluster_checks_its_arguments(options):
     with pytest.raises(InputError, match=next(iter(options))):
         YarnCluster("env.tar.gz", **options)

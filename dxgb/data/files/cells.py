@@ -105,7 +105,7 @@ def _classify(cells: Any, path: str) -> Census:
 
 
 def is_judged(column: Column) -> bool:
-    return column.kind not in (Kind.CATEGORY, Kind.VERBATIM)
+    return column.kind not in (Kind.CATEGORY, Kind.TEXT, Kind.VERBATIM)
 
 
 def choose_type(column: Column, census: Census) -> Any:

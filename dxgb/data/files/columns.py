@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dxgb.data.categories import without_point
 from dxgb.errors import InputError, listing
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like `map`, here or on a cluster
@@ -19,7 +20,8 @@ Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like 
 class Kind(Enum):
     ANY = auto()  # whatever the values are
     NUMBER = auto()
-    CATEGORY = auto()  # names, even if they look like numbers
+    CATEGORY = auto()  # names, even if they look like numbers; 12.0 is 12
+    TEXT = auto()  # names that were found not to be numbers, and so are left as written
     CODE = auto()  # categories that a model knows as integers
     VERBATIM = auto()  # an identifier: text in a CSV file, and its own type in Parquet
 
@@ -89,12 +91,11 @@ def _as_series(column: Column, array: Any) -> Any:
 
 
 def _as_known(cells: Any, known: Sequence[str]) -> Any:
-    if not known:
-        return cells
     exact, loose = set(known), {_loosely(name): name for name in known}
-    return respell(cells, lambda text: text if text in exact else loose.get(_loosely(text), text))
+    return respell(
+        cells, lambda text: text if text in exact else loose.get(_loosely(text), without_point(text))
+    )
 
 
 def _loosely(name: str) -> str:
-    # pandas writes 12 as 12.0 on a day when its column has a gap.
-    return re.sub(r"^(-?\d+)\.0$", r"\1", _tidy(name))
+    return without_point(_tidy(name))

@@ -94,7 +94,7 @@ def _plain(kind: Any) -> Any:
 
 
 def _unite(earlier: Any, kind: Any, column: Column, file: File) -> Any:
-    if column.kind is Kind.CATEGORY:
+    if column.kind in (Kind.CATEGORY, Kind.TEXT):
         return pa.string()
     try:
         schemas = [pa.schema({"": earlier}), pa.schema({"": kind})]

@@ -1,0 +1,54 @@
+"""Pairing a field's rows with the features', where both have a pandas index."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dxgb.data.fields import NOUNS
+from dxgb.data.schema import Array
+from dxgb.errors import InputError
+
+
+def hash_index(index: pd.Index) -> Array:
+    return np.asarray(pd.util.hash_pandas_object(index))
+
+
+def lined_up(name: str, column: Any, table: Any) -> Any:
+    """A local field in the order of the local features."""
+    if isinstance(table, pd.DataFrame) and _has_index(column) and not table.index.equals(column.index):
+        return in_order_of(hash_index(table.index), name, column)
+    return column
+
+
+def in_order_of(wanted: Array, name: str, column: Any, partition: int | None = None) -> Any:
+    """`wanted` is the hashed index of the features."""
+    if not _has_index(column) or np.array_equal(wanted, found := hash_index(column.index)):
+        return column
+    unique = len(wanted) == len(found) and pd.Index(found).is_unique and pd.Index(wanted).is_unique
+    if not unique or (order := pd.Index(found).get_indexer(wanted)).min() < 0:
+        raise _unpaired(name, partition, "is not that of the features, or is in another order")
+    # A new frame or `reset_index` gives this index to rows in any order, so it identifies none.
+    counting = hash_index(pd.RangeIndex(len(found)))
+    if np.array_equal(counting, wanted) or np.array_equal(counting, found):
+        raise _unpaired(
+            name, partition, "is in another order than the features', and one of the two may have been reset"
+        )
+    return column.iloc[order]
+
+
+def _has_index(column: Any) -> bool:
+    return isinstance(column, pd.Series | pd.DataFrame)
+
+
+def _unpaired(name: str, partition: int | None, fault: str) -> InputError:
+    problem = f"index of the {NOUNS[name]} {fault}, so their rows cannot be paired."
+    if partition is None:
+        return InputError(
+            f"The {problem} Pass them with .to_numpy() to pair by position, or with .loc[X.index] to pair "
+            "by index."
+        )
+    return InputError(
+        f"In partition {partition}, the {problem} Put both in one frame and pass the column's name. Mind "
+        "that dask.dataframe.from_pandas sorts rows by their index."
+    )

@@ -1,0 +1,116 @@
+"""The names of a column's categories: how they are spelled, and when two are the same."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dxgb.errors import InputError, listing
+
+MAX_CATEGORIES = 1_000_000
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # 007 is a code
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0")
+
+
+def storable(names: pd.Index) -> pd.Index:
+    """A model file holds category names as 64-bit integers or as text."""
+    array = np.asarray(names.tolist() if names.dtype == object else names)
+    kind = array.dtype.kind
+    if kind == "i" or (kind == "u" and (array < 2**63).all()):
+        return pd.Index(array)
+    if kind == "b" or (kind == "f" and (np.abs(array) < 2**63).all() and (array % 1 == 0).all()):
+        return pd.Index(array.astype(np.int64))
+    return pd.Index(list(map(_spelled, array if kind == "f" else names.tolist())), dtype=object)
+
+
+def are_text(names: pd.Index) -> bool:
+    return bool(names.dtype.kind == "O")
+
+
+def are_quantities_as_text(names: pd.Index) -> bool:
+    return are_text(names) and _are_numbers(names) and any("." in name for name in names)
+
+
+def without_point(name: str) -> str:
+    """pandas writes 12 as 12.0 on a day when its column has a gap."""
+    return whole[1] if (whole := _WHOLE_WITH_POINT.fullmatch(name)) else name
+
+
+def of_one_kind(one: pd.Index, other: pd.Index, what: str) -> tuple[pd.Index, pd.Index]:
+    """Integers become text where the other side has numbers as text, as it must for 2.5."""
+    if are_text(one) != are_text(other) and _are_numbers(one if are_text(one) else other):
+        return _as_text(one), _as_text(other)
+    _check_same_kind(one, other, what)
+    return one, other
+
+
+def unite_names(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
+    """Names keep their order if both sides agree on it, and are sorted if not."""
+    if one.equals(other):
+        return one
+    _check_same_kind(one, other, what)
+    return _within_limit(one.append(other).unique().sort_values(), what)
+
+
+def positions_in(known: pd.Index, seen: pd.Index, what: str) -> Any:
+    """Where `known` has each name, or -1. A whole number that is not there as written may have a point."""
+    known, seen = of_one_kind(known, seen, what)
+    found = known.get_indexer(seen)
+    if are_text(known) and len(lacking := np.flatnonzero(found < 0)):
+        plain = pd.Index([without_point(name) for name in seen[lacking]], dtype=object)
+        pointed = pd.Index([f"{n}.0" if _INTEGER.fullmatch(n) else n for n in plain], dtype=object)
+        found[lacking] = np.maximum(known.get_indexer(plain), known.get_indexer(pointed))
+    return found
+
+
+def with_new_names(known: pd.Index, seen: pd.Index, what: str) -> pd.Index:
+    """`known`, and after it the names that it lacks."""
+    if not len(new := seen[positions_in(known, seen, what) < 0]):
+        return known
+    if are_text(new) and not are_text(known) and all(_INTEGER.fullmatch(without_point(n)) for n in new):
+        new = pd.Index([int(without_point(name)) for name in new]).unique()
+    known, new = of_one_kind(known, new, what)
+    narrowed = new.astype(known.dtype)
+    return _within_limit(known.append(narrowed if narrowed.equals(new) else new), what)
+
+
+def _spelled(name: Any) -> str:
+    """Equal numbers get one spelling, whatever their type."""
+    if isinstance(name, float | np.floating):
+        return np.format_float_positional(name, trim="-")
+    if isinstance(name, Decimal):
+        digits = f"{name:f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    if isinstance(name, pd.Interval):
+        left, right = "[" if name.closed_left else "(", "]" if name.closed_right else ")"
+        return f"{left}{_spelled(name.left)}, {_spelled(name.right)}{right}"
+    return str(name)
+
+
+def _are_numbers(names: Iterable[Any]) -> bool:
+    return all(isinstance(name, str) and _NUMBER.fullmatch(name) for name in names)
+
+
+def _as_text(names: pd.Index) -> pd.Index:
+    return names if are_text(names) else pd.Index(list(map(str, names.tolist())), dtype=object)
+
+
+def _check_same_kind(one: pd.Index, other: pd.Index, what: str) -> None:
+    if are_text(one) != are_text(other):
+        raise InputError(
+            f"The names in {what} are {listing(one[:2])} in one place and {listing(other[:2])} in another. "
+            "Cast them all to text, or all to integers."
+        )
+
+
+def _within_limit(names: pd.Index, what: str) -> pd.Index:
+    if len(names) > MAX_CATEGORIES:
+        raise InputError(
+            f"There are more than {MAX_CATEGORIES:,} different values in {what}, too many for categories. "
+            "Drop the column, or group its rare values."
+        )
+    return names
