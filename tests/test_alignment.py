@@ -92,7 +92,12 @@ def test_labels_in_another_order_are_aligned_on_the_index_or_refused(client):
     shuffled = table.y.sample(frac=1, random_state=0)
     assert_learns(table, dxgb.train(client, {}, table[COLUMNS], shuffled))
     model = dxgb.XGBRegressor(client=client, n_estimators=5).fit(table, "y")
-    assert model.score(table, shuffled) == model.score(table, table.y)
+    for labels in (
+        shuffled,
+        shuffled.set_axis(shuffled.index.astype(float)),
+        dd.from_pandas(shuffled, 1, sort=False),
+    ):
+        assert model.score(table, labels) == pytest.approx(model.score(table, table.y))
     X = dd.from_pandas(table[COLUMNS], 4)
     within = dd.from_pandas(table.y, 4).map_partitions(lambda part: part[::-1])
     assert_learns(table, dxgb.train(client, {}, X, within))

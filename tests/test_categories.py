@@ -174,7 +174,8 @@ def intervals(*edges):
     ("trained", "scored"),
     [
         (coded(0.1, 0.2), coded(0.1, 0.2, dtype="float32")),
-        (coded(*map(decimal.Decimal, ["1.5", "20"])), coded(*map(decimal.Decimal, ["1.50", "20.0"]))),
+        (coded(decimal.Decimal("1.50"), decimal.Decimal(20)), coded("1.50", "20.0")),
+        (intervals(0, 1.5, 3), coded("(0.0, 1.5]", "(1.5, 3.0]")),
         (intervals(0, 5, 10), intervals(0.0, 5.0, 10.0)),
         (coded(4.0, 5.0, 3.5), coded(4.0, 5.0)),
         (coded("10.0", "20.0"), coded(10, 20)),
@@ -182,7 +183,17 @@ def intervals(*edges):
         (coded("1", "1.0", "007", "7"), coded("1", "1.0", "007")),
         (coded(1, 2, 2**63, dtype="uint64"), coded(1, 2, dtype="uint64")),
     ],
-    ids=["float32", "decimals", "intervals", "halves", "integers", "text", "all differ", "hashes"],
+    ids=[
+        "float32",
+        "decimals",
+        "intervals as text",
+        "intervals",
+        "halves",
+        "integers",
+        "text",
+        "all differ",
+        "hashes",
+    ],
 )
 def test_a_category_is_known_however_its_number_is_typed(client, trained, scored):
     model = dxgb.train(client, {"eta": 1}, trained, "y")
@@ -198,6 +209,8 @@ def test_fractions_may_join_whole_categories_in_a_later_partition_or_stage(clien
     ):
         assert len(schema_of(model).categories[0]) == 3
         np.testing.assert_allclose(dxgb.predict(client, model, halves), halves.y, atol=0.01)
+    validated = dxgb.train(client, {}, whole, "y", eval_set=[(halves, "y")])
+    assert schema_of(validated).categories[0].tolist() == [4, 5]
     as_text = dxgb.train(client, {"eta": 1}, coded("4", "5.0", "6.0"), "y", xgb_model=old)
     assert schema_of(as_text).categories[0].tolist() == [4, 5, 6]
     with pytest.raises(ValueError, match="all to text"):

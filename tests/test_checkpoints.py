@@ -175,3 +175,17 @@ def test_a_file_of_format_1_opens(tmp_path):
         )
     expected = Segment(0, model, [{"valid": {"auc": 0.75}}], (), {"best_iteration": "0"}, {"eta": "0.1"})
     assert CheckpointFolder(tmp_path).read("a" * 64) == [expected]
+
+
+@pytest.mark.parametrize("save_best", [False, True])
+def test_an_early_stopping_callback_decides_the_same_when_resumed_or_repeated(client, tmp_path, save_best):
+    stopper = xgboost.callback.EarlyStopping(rounds=4, save_best=save_best)
+    options = {"eval_set": [binary(100, 1)], "params": SAMPLED | {"eta": 1}}
+    expected, _ = call(client, None, callbacks=[stopper], **options)
+    cut = expected.best_iteration + 3
+    with pytest.raises(ZeroDivisionError):
+        call(client, tmp_path, callbacks=[stopper, raise_at(cut, ZeroDivisionError())], **options)
+    for start in (cut, 0):
+        model, first_round = call(client, tmp_path, callbacks=[stopper], **options)
+        assert (first_round, model.best_iteration) == (start, expected.best_iteration)
+        assert_same_model(model, expected, FEATURES)

@@ -127,7 +127,7 @@ def test_margins_and_shap_values_of_a_plain_xgboost_model_on_codes_that_look_lik
 
 
 def test_a_model_too_large_for_the_graph_predicts_the_same(run, monkeypatch):
-    monkeypatch.setattr("dxgb.prediction._GRAPH_BYTES", 0)
+    monkeypatch.setattr("dxgb.prediction.lazy._GRAPH_BYTES", 0)
     monkeypatch.setattr(csv_pieces, "PIECE_BYTES", 500)
     frame = customers()
     frame.to_csv("data.csv", index=False)

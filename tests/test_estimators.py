@@ -338,3 +338,16 @@ def test_a_ranker_passes_the_checks_that_need_no_queries(check):
 def test_labels_that_are_objects_can_be_scored(client, labels):
     model, plain = (XGBClassifier(client=client, **SMALL).fit(X, y) for y in (labels, TWO))
     assert model.score(X, labels) == plain.score(X, TWO)
+
+
+def test_setting_a_parameter_leaves_the_fitted_model_alone(client):
+    model = XGBClassifier(client=client, **SMALL).fit(X, THREE)
+    before = model.predict_proba(X)
+    assert model.set_params(n_jobs=2, max_depth=1).max_depth == 1
+    same(model.predict_proba(X), before)
+
+
+def test_several_labels_in_another_order_are_not_scored(client):
+    labels = pd.DataFrame({"u": TARGET, "v": -TARGET})
+    with pytest.raises(ValueError, match="in that order"):
+        XGBRegressor(client=client, **SMALL).fit(X, labels).score(X, labels[["v", "u"]])

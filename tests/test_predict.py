@@ -6,7 +6,6 @@ import pytest
 import xgboost
 
 import dxgb
-from dxgb import prediction
 from tests.samples import chunked, frame, oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
@@ -80,7 +79,7 @@ def test_base_margins_and_linear_models(client):
 
 @pytest.mark.parametrize("limit", [0, 2**30], ids=["scattered", "in the graph"])
 def test_each_worker_gets_the_model_once(client, monkeypatch, limit):
-    monkeypatch.setattr(prediction, "_GRAPH_BYTES", limit)
+    monkeypatch.setattr("dxgb.prediction.lazy._GRAPH_BYTES", limit)
     model = oracle({"max_depth": 10, "eta": 0.01}, FEATURES, TABLE.y, 60)
 
     def sent(dask_worker):
@@ -115,3 +114,47 @@ def test_an_estimator_and_its_file_stop_at_the_best_round_and_a_booster_does_not
     assert np.abs(best - whole).max() > 0.1
     for model, expected in ((estimator, best), (tmp_path / "model.json", best), (booster, whole)):
         np.testing.assert_array_equal(dxgb.predict(client, model, FEATURES), expected)
+
+
+def test_a_warm_start_from_an_estimators_file_gives_a_plain_booster(client, tmp_path):
+    xgboost.XGBRegressor(n_estimators=2).fit(FEATURES, TABLE.y).save_model(tmp_path / "old.json")
+    options = {"eval_set": [(frame(100, 1), "y")], "early_stopping_rounds": 2, "num_boost_round": 50}
+    model = dxgb.train(client, {"eta": 1}, TABLE, "y", xgb_model=tmp_path / "old.json", **options)
+    model.save_model(tmp_path / "new.json")
+    assert model.best_iteration + 1 < model.num_boosted_rounds()
+    np.testing.assert_array_equal(
+        dxgb.predict(client, tmp_path / "new.json", FEATURES), model.inplace_predict(FEATURES)
+    )
+
+
+@pytest.mark.parametrize("method", ["p2p", "disk"])
+def test_margins_keep_their_rows_through_a_shuffle_or_are_refused(client, method):
+    model, table = (
+        MODELS["regression"],
+        frame(3000).assign(key=np.arange(3000) % 50, y=np.arange(3000) * 100.0),
+    )
+    lazy = dd.from_pandas(table, 6).shuffle("key", ignore_index=True, shuffle_method=method)
+    expected = np.sort(dxgb.predict(client, model, table, base_margin="y"))
+    for margin in ("y", lazy.y):
+        np.testing.assert_array_equal(
+            np.sort(dxgb.predict(client, model, lazy, base_margin=margin).compute()), expected
+        )
+        pairs = dxgb.predict(client, model, lazy, base_margin=margin, pred_interactions=True)
+        np.testing.assert_allclose(np.sort(pairs.compute().sum(axis=(1, 2))), expected, atol=1)
+    with pytest.raises(ValueError, match="separate shuffles"):
+        dxgb.predict(client, model, lazy[list("abcde")].to_dask_array(), base_margin=lazy.y.to_dask_array())
+
+
+@pytest.mark.parametrize(
+    ("data", "margin", "message"),
+    [
+        (TABLE, "why", "no column 'why'"),
+        (TABLE, np.zeros(9), "300 rows but 9 base margins"),
+        (da.from_array(FEATURES.to_numpy()), np.zeros(9), "300 rows but 9 base margins"),
+        (TABLE, dd.from_pandas(TABLE.y, 2), "Compute it first"),
+        (dd.from_pandas(TABLE, 3), dd.from_pandas(TABLE.y, 2), "without the data's 3 partitions"),
+    ],
+)
+def test_margins_that_do_not_fit_the_rows_are_refused_at_once(client, data, margin, message):
+    with pytest.raises(dxgb.InputError, match=message):
+        dxgb.predict(client, MODELS["regression"], data, base_margin=margin)

@@ -43,7 +43,7 @@ def agree(
         if not summary.rows:
             raise InputError(f'The validation set "{name}" has no rows. Check its filters, or leave it out.')
         match_columns(schema, summary.contents.schema, f'The validation set "{name}"')
-        full_schema = extend(full_schema, summary.contents.schema)
+        full_schema = extend(full_schema, summary.contents.schema, keep_integers=True)
     others = [summary.contents for summary in validation.values()]
     classes = labels.agree_on_classes(request.train.classes, contents, others, old)
     if old is None and request.train.classes is None and "objective" not in request.params and not custom:
@@ -96,7 +96,7 @@ def _attributes(
 ) -> dict[str, str]:
     """An old best round is left out: XGBoost's estimators would ignore the new trees for it."""
     notes = dict(old.document.learner["attributes"]) if old else {}
-    for stale in ("best_iteration", "best_score", attributes.MISSING, attributes.BLANK):
+    for stale in ("best_iteration", "best_score", attributes.ESTIMATOR, attributes.MISSING, attributes.BLANK):
         notes.pop(stale, None)
     if old is not None:
         notes[attributes.STAGES] = json.dumps(old.stages)

@@ -7,6 +7,7 @@ import xgboost
 
 STAGES, CLASSES, MISSING, BLANK = "dxgb_stages", "dxgb_classes", "dxgb_missing", "dxgb_blank_columns"
 TARGETS = "dxgb_targets"
+ESTIMATOR = "scikit_learn"  # XGBoost's own, in a file that an estimator has saved
 
 
 def stages(booster: xgboost.Booster) -> list[dict[str, int]]:

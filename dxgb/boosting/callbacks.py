@@ -85,3 +85,11 @@ class Stopping:
             if self._rule is not None:
                 self.reached = self._rule.after_iteration(model, self._number, self.history)  # type: ignore[arg-type]
             self._number += 1
+
+    def replay(self, rounds: Sequence[Scores], model: ModelView, callbacks: Sequence[Any]) -> None:
+        """Record earlier attempts' rounds, and show them to the callbacks that are such rules too."""
+        rules = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
+        for number, scores in enumerate(rounds):
+            self.record([scores], model)
+            for rule in rules:
+                self.reached |= rule.after_iteration(model, number, self.history)  # type: ignore[arg-type]

@@ -75,12 +75,19 @@ class CheckpointFolder:
         self._files.makedirs(self._folder(identity), exist_ok=True)
         self._files.pipe_file(f"{self._folder(identity)}/{_FINISHED}", b"")
         for folder in self.others(identity):
-            if self._files.exists(f"{folder}/{_FINISHED}"):
-                # A recursive `rm` would take brackets for a pattern too, and might match another folder.
-                for path in sorted(self._files.find(folder), reverse=True):  # the mark goes last
-                    self._files.rm_file(path)
-                with suppress(OSError):  # an object store's folder has gone with its last file
-                    self._files.rmdir(folder)
+            self._drop_if_finished(folder)
+
+    def start_anew_if_finished(self, identity: str) -> None:
+        self._drop_if_finished(self._folder(identity))
+
+    def _drop_if_finished(self, folder: str) -> None:
+        if not self._files.exists(f"{folder}/{_FINISHED}"):
+            return
+        # A recursive `rm` would take brackets for a pattern, and might match another folder.
+        for path in sorted(self._files.find(folder), reverse=True):  # the rounds before the mark
+            self._files.rm_file(path)
+        with suppress(OSError):  # an object store's folder has gone with its last file
+            self._files.rmdir(folder)
 
     def _folder(self, identity: str) -> str:
         return f"{self._root}/run-{identity[:24]}"

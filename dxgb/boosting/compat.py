@@ -20,7 +20,8 @@ AVERAGES_QUANTILES = VERSION < (3, 5)
 SAMPLER_KEEPS_SEED = VERSION < (3, 4)
 HAS_WORKER_PORT = "worker_port" in xgboost.collective.Config.__dataclass_fields__
 # Category names are cut by characters, not bytes, which garbles any outside ASCII.
-GARBLES_NAMES = VERSION < (3, 3)
+GARBLES_NAMES = VERSION < (3, 4)
+# Before that, names are stored and ordered as signed bytes.
 HAS_UTF8_NAMES = VERSION >= (3, 5)
 
 _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)

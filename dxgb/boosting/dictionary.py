@@ -15,6 +15,7 @@ from dxgb.data.schema import BLANK, CATEGORICAL, Schema
 from dxgb.errors import InputError
 
 _INTEGER_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], start=9))
+_AS_SIGNED = bytes(byte ^ 0x80 for byte in range(256))
 _TYPE_NUMBERS = {np.dtype(name): number for number, name in _INTEGER_TYPES.items()}
 
 
@@ -39,7 +40,7 @@ def write(document: Document, schema: Schema) -> None:
     document.model["cats"] = {
         "enc": [_encode(names) for names in columns],
         "feature_segments": list(accumulate(map(len, columns), initial=0)) if columns else [],
-        "sorted_idx": [position for names in columns for position in names.argsort().tolist()],
+        "sorted_idx": [position for names in columns for position in _order(names)],
     }
 
 
@@ -69,6 +70,13 @@ def _with_codes(text: bytes, added: dict[int, list[int]]) -> bytes:
     return json.dumps(tree, separators=(",", ":")).encode()
 
 
+def _order(names: pd.Index) -> list[int]:
+    """As XGBoost compares names when it looks one up."""
+    if are_text(names) and not compat.HAS_UTF8_NAMES:
+        names = pd.Index([name.encode().translate(_AS_SIGNED) for name in names], dtype=object)
+    return list(names.argsort().tolist())
+
+
 def _encode(names: pd.Index) -> dict[str, Any]:
     if not are_text(names):
         return {"type": _TYPE_NUMBERS[names.dtype], "values": names.tolist()}
@@ -87,7 +95,7 @@ def _decode(entry: dict[str, Any], ours: bool) -> pd.Index:
     names = [text[start:stop].decode(errors="replace") for start, stop in pairwise(entry["offsets"])]
     if not ours and not text.isascii() and (compat.GARBLES_NAMES or "\ufffd" in "".join(names)):
         raise InputError(
-            "The model has category names outside ASCII, which XGBoost 3.2 garbles when it stores them. "
-            "Train the model again with dxgb, or with a later XGBoost and use that here too."
+            "The model has category names outside ASCII, which XGBoost before 3.4 garbles when it stores "
+            "them. Train the model again with dxgb, or with a later XGBoost and use that here too."
         )
     return pd.Index(names, dtype=object)

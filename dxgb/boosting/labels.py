@@ -81,12 +81,16 @@ def agree_on_targets(request: Request, old: OldModel | None) -> list[str]:
     """The names of several outputs. Their order is the outputs', so every data set must keep it."""
     names = (old.targets if old else []) or request.train.targets
     for dataset in (request.train, *request.validation.values()):
-        if dataset.targets != names and sorted(dataset.targets) == sorted(names):
-            raise InputError(
-                f"The labels are {listing(dataset.targets)}, and the model's outputs are {listing(names)}. "
-                "Put the labels' columns in that order."
-            )
+        check_order(dataset.targets, names)
     return request.train.targets or names
+
+
+def check_order(given: Sequence[str], outputs: Sequence[str]) -> None:
+    if any(name != output and name in outputs for name, output in zip(given, outputs, strict=False)):
+        raise InputError(
+            f"The labels are {listing(given)}, and the model's outputs are {listing(outputs)}. "
+            "Put the labels' columns in that order."
+        )
 
 
 def check_labels(summary: Summary, recipe: Recipe, classes: pd.Index | None, custom: bool, what: str) -> None:

@@ -64,7 +64,7 @@ class Loop:
         for callback in self._hooks.callbacks:
             self._call(callback.before_training, self._view)
         if resumed := self._start.resumed:
-            self._stopping.record(resumed.scores, self._view)
+            self._stopping.replay(resumed.scores, self._view, self._hooks.callbacks)
             self._view.set_param(resumed.settings)
         self._view.rounds += self._start.first_round
         self._meter.count_waiting()

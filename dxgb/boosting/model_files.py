@@ -42,7 +42,7 @@ def missing_value(source: Any, booster: xgboost.Booster) -> float | None:
 
 def last_round(source: Any, booster: xgboost.Booster) -> int:
     """Where predictions stop by default, or 0 at the end. An estimator, or its file, stops at its best."""
-    saved_by_one = source is not booster and booster.attr("scikit_learn") is not None
+    saved_by_one = source is not booster and booster.attr(attributes.ESTIMATOR) is not None
     stopped_early = booster.attr("best_iteration") is not None and not is_linear(booster)
     return (
         booster.best_iteration + 1

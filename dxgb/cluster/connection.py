@@ -60,6 +60,8 @@ def _start_cluster(n_workers: int | None) -> LocalCluster:
             worker_dashboard_address=None if n_workers else "127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
+            # Imported later, on the event loop, it would silence a worker on a slow machine.
+            **({"preload": ["dxgb.cluster.station"]} if n_workers else {}),
         )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -133,6 +133,9 @@ class Training:
                 job.rows, job.schema.width, len(summary.extents), job.validation_rows, job.old_rounds
             )
         )
+        if folder is not None and self._request.hooks.callbacks:
+            # They may have stopped that run or replaced its model, or be other ones by now.
+            await asyncio.to_thread(folder.start_anew_if_finished, agreement.identity)
         ledger = Ledger(agreement, folder, self._log)
         await ledger.restore()
         return ledger, Launcher(

@@ -1,5 +1,6 @@
 """Pairing a field's rows with the features', where both have a pandas index."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,21 +17,29 @@ def hash_index(index: pd.Index) -> Array:
 
 def lined_up(name: str, column: Any, table: Any) -> Any:
     """A local field in the order of the local features."""
-    if isinstance(table, pd.DataFrame) and _has_index(column) and not table.index.equals(column.index):
-        return in_order_of(hash_index(table.index), name, column)
-    return column
-
-
-def in_order_of(wanted: Array, name: str, column: Any, partition: int | None = None) -> Any:
-    """`wanted` is the hashed index of the features."""
-    if not _has_index(column) or np.array_equal(wanted, found := hash_index(column.index)):
+    if not (isinstance(table, pd.DataFrame) and _has_index(column)) or table.index.equals(column.index):
         return column
-    unique = len(wanted) == len(found) and pd.Index(found).is_unique and pd.Index(wanted).is_unique
-    if not unique or (order := pd.Index(found).get_indexer(wanted)).min() < 0:
+    return _reordered(name, column, table.index.to_flat_index(), lambda index: index.to_flat_index(), None)
+
+
+def in_order_of(hashes: Array, name: str, column: Any, partition: int) -> Any:
+    """A field in the order of a block, which has only the hashes of its index."""
+    if not _has_index(column):
+        return column
+    return _reordered(name, column, pd.Index(hashes), lambda index: pd.Index(hash_index(index)), partition)
+
+
+def _reordered(
+    name: str, column: Any, wanted: pd.Index, keys: Callable[[pd.Index], pd.Index], partition: int | None
+) -> Any:
+    if wanted.equals(found := keys(column.index)):
+        return column
+    unique = len(wanted) == len(found) and found.is_unique and wanted.is_unique
+    if not unique or (order := found.get_indexer(wanted)).min() < 0:
         raise _unpaired(name, partition, "is not that of the features, or is in another order")
     # A new frame or `reset_index` gives this index to rows in any order, so it identifies none.
-    counting = hash_index(pd.RangeIndex(len(found)))
-    if np.array_equal(counting, wanted) or np.array_equal(counting, found):
+    counting = keys(pd.RangeIndex(len(found)))
+    if counting.equals(wanted) or counting.equals(found):
         raise _unpaired(
             name, partition, "is in another order than the features', and one of the two may have been reset"
         )

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from dxgb.errors import InputError, listing
 MAX_CATEGORIES = 1_000_000
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # 007 is a code
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_INTERVAL = re.compile(r"([(\[])([^\s,]+), ([^\s,]+)([)\]])")
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0")
 
 
@@ -57,13 +57,12 @@ def unite_names(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
 
 
 def positions_in(known: pd.Index, seen: pd.Index, what: str) -> Any:
-    """Where `known` has each name, or -1. A whole number that is not there as written may have a point."""
+    """Where `known` has each name, as written or else in another spelling, or -1."""
     known, seen = of_one_kind(known, seen, what)
     found = known.get_indexer(seen)
-    if are_text(known) and len(lacking := np.flatnonzero(found < 0)):
-        plain = pd.Index([without_point(name) for name in seen[lacking]], dtype=object)
-        pointed = pd.Index([f"{n}.0" if _INTEGER.fullmatch(n) else n for n in plain], dtype=object)
-        found[lacking] = np.maximum(known.get_indexer(plain), known.get_indexer(pointed))
+    for position in np.flatnonzero(found < 0).tolist() if are_text(known) else ():
+        alike = (known.get_loc(name) for name in _spellings(seen[position]) if name in known)
+        found[position] = next(alike, -1)
     return found
 
 
@@ -79,16 +78,16 @@ def with_new_names(known: pd.Index, seen: pd.Index, what: str) -> pd.Index:
 
 
 def _spelled(name: Any) -> str:
-    """Equal numbers get one spelling, whatever their type."""
-    if isinstance(name, float | np.floating):
-        return np.format_float_positional(name, trim="-")
-    if isinstance(name, Decimal):
-        digits = f"{name:f}"
-        return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    if isinstance(name, pd.Interval):
-        left, right = "[" if name.closed_left else "(", "]" if name.closed_right else ")"
-        return f"{left}{_spelled(name.left)}, {_spelled(name.right)}{right}"
-    return str(name)
+    """As pandas writes it, but a whole float as the integer that it is in a partition of whole ones."""
+    return without_point(str(name)) if isinstance(name, float | np.floating) else str(name)
+
+
+def _spellings(name: str) -> list[str]:
+    """With and without a point on a whole number, or on the edges of an interval from `pandas.cut`."""
+    if found := _INTERVAL.fullmatch(name):
+        left, low, high, right = found.groups()
+        return [f"{left}{a}, {b}{right}" for a in _spellings(low) for b in _spellings(high)]
+    return [plain, f"{plain}.0"] if _INTEGER.fullmatch(plain := without_point(name)) else [name]
 
 
 def _are_numbers(names: Iterable[Any]) -> bool:

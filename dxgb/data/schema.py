@@ -85,13 +85,17 @@ def unite(one: Schema, other: Schema, where: str) -> Schema:
     return Schema(one.width, one.names, tuple(types), categories)
 
 
-def extend(model: Schema, data: Schema) -> Schema:
-    """`model`, with the categories that only `data` has appended. Old codes keep their meaning."""
+def extend(model: Schema, data: Schema, *, keep_integers: bool = False) -> Schema:
+    """`model`, with the categories that only `data` has appended. Old codes keep their meaning.
+
+    With `keep_integers`, a column is left as it is if its new names would turn its old ones into text.
+    """
     sources = match_columns(model, data, "The data")
     categories = dict(model.categories)
     for index, known in model.categories.items():
         if (seen := data.categories.get(sources[index])) is not None:
-            categories[index] = with_new_names(known, seen, model.column(index))
+            names = with_new_names(known, seen, model.column(index))
+            categories[index] = known if keep_integers and are_text(names) != are_text(known) else names
     return replace(model, categories=categories)
 
 

@@ -12,6 +12,7 @@ from xgboost import sklearn as local
 
 from dxgb.boosting import attributes, compat
 from dxgb.boosting.document import to_bytes
+from dxgb.boosting.labels import check_order
 from dxgb.client import train
 from dxgb.data.alignment import lined_up
 from dxgb.data.dataset import Dataset
@@ -55,6 +56,18 @@ class Estimator(local.XGBModel):
         tags.no_validation = False
         tags.input_tags.categorical = tags.input_tags.string = True
         return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """For the next fit. XGBoost's would impose the default objective on a model that has another."""
+        fitted = self.__dict__.pop("_Booster", None)
+        try:
+            super().set_params(**params)
+        finally:
+            if fitted is not None:
+                self._Booster = fitted
+        if fitted is not None:
+            fitted.set_param({name: params[name] for name in ("device", "n_jobs") if name in params})
+        return self
 
     def get_xgb_params(self) -> dict[str, Any]:
         return {name: value for name, value in super().get_xgb_params().items() if name not in _OWN_PARAMS}
@@ -184,7 +197,10 @@ class Estimator(local.XGBModel):
         table = X.data if isinstance(X, Dataset) else X
         columns = {name: table[given] if isinstance(given, str) else given for name, given in fields.items()}
         columns = {name: lined_up(name, column, table) for name, column in columns.items()}
-        predictions = self._predict(X, None, output_margin=output_margin)
+        check_order(
+            list(map(str, getattr(columns[LABEL], "columns", ()))), attributes.targets(self.get_booster())
+        )
+        predictions = predict(self.client, self, X, output_margin=output_margin)
         rows = then(predictions, lambda found: collect(self.client, found, columns, as_classes))
         return then(rows, lambda found: float(measure(*found)))
 

@@ -1,0 +1,129 @@
+"""`predict`: a model applied to each partition, lazily."""
+
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.base import is_dask_collection
+from distributed import Client
+
+from dxgb.boosting import dictionary
+from dxgb.boosting.document import to_bytes
+from dxgb.boosting.model_files import last_round, load_model, missing_value
+from dxgb.cluster.connection import current_client
+from dxgb.data import tables
+from dxgb.data.dataset import Dataset, as_table, column_list
+from dxgb.data.fields import MARGIN
+from dxgb.data.graphs import Graph
+from dxgb.data.schema import Schema, match_columns
+from dxgb.errors import InputError, listing
+from dxgb.prediction.lazy import Lazy
+from dxgb.prediction.partition import MarginColumns, Predictor, predict_partition
+
+
+def predict(
+    client: Client | None,
+    model: Any,
+    data: Any,
+    *,
+    output_margin: bool = False,
+    pred_leaf: bool = False,
+    pred_contribs: bool = False,
+    approx_contribs: bool = False,
+    pred_interactions: bool = False,
+    iteration_range: tuple[int, int] = (0, 0),
+    strict_shape: bool = False,
+    base_margin: Any = None,
+    missing: float | None = None,
+) -> Any:
+    """Predict for each row, in the rows' order. The options are those of `Booster.predict`.
+
+    Dask input gives lazy output and local input local output. A frame gives a Series or a DataFrame with
+    its index, or an array if a row's result has more than one dimension. A frame's columns are taken by
+    name, and others are ignored. A category that the model has not seen counts as a gap. An estimator
+    that stopped early, or a file saved by one, predicts with the rounds up to its best.
+
+    `base_margin` is the name of a column, or a collection partitioned as `data` is. `missing` is by default
+    the value that the model was trained with. With an asynchronous client, await the result.
+    """
+    if isinstance(data, Dataset):
+        missing = data.reading.missing if missing is None else missing
+        margins = {**data.beside, **data.reading.named}.get(MARGIN)
+        data, base_margin = _named_features(data), margins if base_margin is None else base_margin
+    table, booster = as_table(data), load_model(model)
+    options = {
+        "output_margin": output_margin,
+        "pred_leaf": pred_leaf,
+        "pred_contribs": pred_contribs,
+        "approx_contribs": approx_contribs,
+        "pred_interactions": pred_interactions,
+        "iteration_range": (iteration_range[0], iteration_range[1] or last_round(model, booster)),
+        "strict_shape": strict_shape,
+    }
+    schema = dictionary.schema_of(booster)
+    predictor = Predictor(
+        to_bytes(booster), schema, missing_value(model, booster) if missing is None else missing
+    )
+    margin = _checked_margin(base_margin, table)
+    table = _model_columns(table, schema, margin)
+    found = current_client(client)
+    if is_dask_collection(table):
+        lazy = Lazy(predictor, table, margin, options, predictor.shape(booster, options))
+        return lazy.build_later(found) if found and found.asynchronous else lazy.build(found)
+    result = predict_partition(table, margin, predictor, options, predictor.shape(booster, options), 0)
+    return _ready(result) if found and found.asynchronous else result
+
+
+def _named_features(dataset: Dataset) -> Any:
+    reading = dataset.reading
+    if reading.feature_names is None or reading.columns is None:
+        return dataset.data
+    fields = column_list(*reading.named.values())
+    features = [column for column in reading.columns if column not in fields]
+    return dataset.data.rename(columns=dict(zip(features, reading.feature_names, strict=False)))
+
+
+def _checked_margin(margin: Any, table: Any) -> Any:
+    if margin is None:
+        return None
+    if isinstance(margin, str) or (isinstance(margin, list) and all(isinstance(n, str) for n in margin)):
+        if absent := [name for name in column_list(margin) if name not in getattr(table, "columns", ())]:
+            raise InputError(f"The data has no column {listing(absent)} for base_margin. Check the name.")
+        return MarginColumns(tuple(column_list(margin)))
+    indexed = isinstance(margin, dd.Series | dd.DataFrame)
+    if isinstance(table, dd.DataFrame):
+        if not indexed or margin.npartitions != table.npartitions:
+            raise InputError(
+                f"base_margin is a {type(margin).__name__} without the data's {table.npartitions} "
+                "partitions. Make it a column and pass its name."
+            )
+        return margin
+    if indexed and isinstance(table, pd.DataFrame):
+        raise InputError("base_margin is a Dask collection and the data is local. Compute it first.")
+    if not indexed and abs(np.shape(margin)[0] - table.shape[0]) > 0:  # an unknown length is NaN
+        raise InputError(
+            f"There are {table.shape[0]:,} rows but {np.shape(margin)[0]:,} base margins. Give one a row."
+        )
+    if isinstance(margin, da.Array):
+        Graph().add_collections({"features": table, MARGIN: margin})  # refuses separate shuffles
+    return margin
+
+
+def _model_columns(table: Any, schema: Schema, margin: Any) -> Any:
+    """The model's columns in its order, and then the margins'."""
+    if not hasattr(table, "columns"):
+        match_columns(schema, Schema(table.shape[1]), "The data")
+        return table
+    margins = list(margin.names) if isinstance(margin, MarginColumns) else []
+    features = [column for column in table.columns if column not in margins]
+    columns = dict(zip(tables.column_names(table), table.columns, strict=True))
+    names = tuple(name for name, column in columns.items() if column not in margins)
+    match_columns(schema, Schema(len(features), names), "The data")
+    wanted = ([columns[name] for name in schema.names] if schema.names else features) + margins
+    return table if wanted == list(table.columns) else table[wanted]
+
+
+async def _ready(result: Any) -> Any:
+    return result

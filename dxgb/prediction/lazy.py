@@ -1,0 +1,80 @@
+"""The tasks that apply a model to a Dask collection."""
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+from dask.base import is_dask_collection
+from dask.delayed import Delayed
+from distributed import Client
+
+from dxgb.data.loading import side_by_side
+from dxgb.prediction.partition import Predictor, predict_partition
+
+_GRAPH_BYTES = 8 * 2**20  # a larger model is scattered; a smaller one in the graph survives any lost worker
+
+
+@dataclass(frozen=True)
+class Lazy:
+    predictor: Predictor
+    table: Any
+    margin: Any
+    options: dict[str, Any]
+    shape: tuple[int, ...]
+
+    def build(self, client: Client | None) -> Any:
+        if client is not None and len(self.predictor.raw) > _GRAPH_BYTES:
+            return self._map(dask.delayed(client.scatter(self.predictor, broadcast=True, hash=False)))
+        return self._map(self._in_graph())
+
+    async def build_later(self, client: Client) -> Any:
+        if len(self.predictor.raw) > _GRAPH_BYTES:
+            return self._map(dask.delayed(await client.scatter(self.predictor, broadcast=True, hash=False)))
+        return self._map(self._in_graph())
+
+    def _in_graph(self) -> Delayed:
+        model: Delayed = dask.delayed(self.predictor, name=f"dxgb-model-{uuid.uuid4().hex}", traverse=False)
+        return model
+
+    def _map(self, model: Delayed) -> Any:
+        spread = self._over_frame if isinstance(self.table, dd.DataFrame) else self._over_array
+        return spread(self.table, self.margin, model, (self.options, self.shape, 1))
+
+    def _over_frame(self, table: Any, margin: Any, model: Delayed, fixed: tuple[Any, ...]) -> Any:
+        lazy = is_dask_collection(margin)
+        if len(self.shape) < 2:
+            meta = predict_partition(table._meta, None if lazy else margin, self.predictor, *fixed)
+            return dd.map_partitions(
+                predict_partition, table, margin, model, *fixed, meta=meta, enforce_metadata=False
+            )
+        # Optimised apart, the two would get a shuffle each.
+        frames = table.to_delayed(optimize_graph=not lazy)
+        margins = margin.to_delayed(optimize_graph=False) if lazy else [margin] * len(frames)
+        parts = (
+            dask.delayed(predict_partition)(*p, model, *fixed) for p in zip(frames, margins, strict=True)
+        )
+        return da.concatenate([da.from_delayed(part, (np.nan, *self.shape), np.float32) for part in parts])
+
+    def _over_array(self, table: Any, margin: Any, model: Delayed, fixed: tuple[Any, ...]) -> Any:
+        if margin is not None:
+            margin = da.asarray(margin)
+            margin = margin.rechunk((table.chunks[0], *margin.shape[1:]))
+        axes = "rabc"[: 1 + len(self.shape)]
+        return da.blockwise(
+            *(_predict_tiles, axes, table, "rx"),
+            *(margin, None if margin is None else "ry"[: margin.ndim], model, None),
+            fixed=fixed,
+            new_axes=dict(zip(axes[1:], self.shape, strict=True)),
+            align_arrays=False,
+            meta=np.empty((0,) * len(axes), np.float32),
+        )
+
+
+def _predict_tiles(tiles: list[Any], margin: Any, predictor: Predictor, fixed: tuple[Any, ...]) -> Any:
+    return predict_partition(
+        side_by_side(tiles), margin[0] if isinstance(margin, list) else margin, predictor, *fixed
+    )

@@ -1,0 +1,106 @@
+"""A model applied to one partition."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+from dxgb.boosting import compat
+from dxgb.boosting.document import from_bytes
+from dxgb.data import tables
+from dxgb.data.schema import Array, Recoder, Schema
+from dxgb.errors import InputError
+
+_EXPLANATIONS = ("pred_leaf", "pred_contribs", "pred_interactions")
+
+
+class Predictor:
+    """A model as it travels. Each worker parses it once, for all its partitions.
+
+    Dask takes it for a small object, and so brings it to the partitions and not them to it.
+    """
+
+    def __init__(self, raw: bytes, schema: Schema, missing: float | None) -> None:
+        self.raw, self.schema, self.missing = raw, schema, missing
+        self._booster: xgboost.Booster | None = None
+        self._parsing = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor, (self.raw, self.schema, self.missing)
+
+    def shape(self, booster: xgboost.Booster, options: dict[str, Any]) -> tuple[int, ...]:
+        """Of one row's result. XGBoost refuses bad options here, before any task runs."""
+        try:
+            with xgboost.config_context(verbosity=0):
+                row = xgboost.DMatrix(np.full((1, self.schema.width), np.nan), nthread=1)
+                return tuple(booster.predict(row, validate_features=False, **options).shape[1:])
+        except (xgboost.core.XGBoostError, ValueError) as error:
+            rounds = booster.num_boosted_rounds()
+            raise InputError(
+                f"The model, of {rounds} rounds, cannot predict that: {compat.plain_message(error)}"
+            ) from None
+
+    def __call__(self, table: Any, margin: Any, options: dict[str, Any], threads: int) -> Array:
+        with self._parsing:
+            if self._booster is None:
+                self._booster = from_bytes(self.raw)
+                self._booster.set_param({"nthread": threads})
+                self._linear = compat.is_linear(self._booster)
+        values, schema = tables.encode(table, self.missing)
+        values = Recoder(self.schema, schema, self.missing)(values)
+        margin = None if margin is None else tables.numbers(margin)
+        if self._linear or any(options[name] for name in _EXPLANATIONS):
+            matrix = xgboost.DMatrix(values, base_margin=margin, nthread=threads)
+            return self._booster.predict(matrix, validate_features=False, **options)
+        return np.asarray(
+            self._booster.inplace_predict(
+                values,
+                iteration_range=options["iteration_range"],
+                predict_type="margin" if options["output_margin"] else "value",
+                base_margin=margin,
+                validate_features=False,
+            )
+        )
+
+
+@dataclass(frozen=True)
+class MarginColumns:
+    """Margins that stay in their frame. Taken out of it, Dask could shuffle them apart from their rows."""
+
+    names: tuple[Any, ...]
+
+
+def predict_partition(
+    table: Any,
+    margin: Any,
+    predictor: Predictor,
+    options: dict[str, Any],
+    shape: tuple[int, ...],
+    threads: int,
+) -> Any:
+    rows = table.shape[0]
+    if isinstance(margin, MarginColumns):
+        table, margin = table.drop(columns=list(margin.names)), table[list(margin.names)]
+    if (
+        isinstance(table, pd.DataFrame)
+        and isinstance(margin, pd.Series | pd.DataFrame)
+        and not table.index.equals(margin.index)
+    ):
+        raise InputError(
+            "The index of base_margin is not that of the data. Make it a column and pass its name."
+        )
+    result = predictor(table, margin, options, threads) if rows else np.empty(0, np.float32)
+    result = result.reshape(rows, *shape)
+    if not isinstance(table, pd.DataFrame) or len(shape) > 1:
+        return result
+    if not shape:
+        return pd.Series(result, table.index, name="prediction")
+    names = (
+        [*(predictor.schema.names or tables.column_names(table)), "bias"]
+        if options["pred_contribs"]
+        else None
+    )
+    return pd.DataFrame(result, table.index, names)
