@@ -10,7 +10,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from distributed.comm import CommClosedError
 from distributed.core import Status
 from distributed.deploy import Cluster
 
@@ -126,7 +125,7 @@ class YarnCluster(Cluster):
         if self._failure:
             joined.cancel()
             raise self._failure
-        if isinstance(joined.exception(), CommClosedError):
+        if isinstance(joined.exception(), OSError):  # if the application has ended, this raises the cause
             await self._follower.follow()
         joined.result()
 

@@ -10,11 +10,12 @@ import time
 import urllib.error
 import urllib.request
 
+import dask
 import pytest
 from distributed import Client, Security, rpc
 
 from dxgb.errors import ClusterError
-from dxgb.yarn import YarnCluster
+from dxgb.yarn import YarnCluster, application
 from dxgb.yarn.hadoop import connect
 
 
@@ -97,6 +98,10 @@ def no_page_is_served(client):
 def failures(environment):
     with pytest.raises(ClusterError, match="unknown queue: nowhere"):
         YarnCluster(environment, queue="nowhere")
+    # As on a busy cluster, the cause takes longer to fetch than a connection takes to fail.
+    dask.config.set({"dxgb.timeouts.connect": "3s"})
+    explain = application.explain
+    application.explain = lambda *arguments: time.sleep(4) or explain(*arguments)
     cluster = YarnCluster(environment, worker_memory="64GiB")
     cluster.scale(1)
     with pytest.raises(ClusterError, match=r"(?s)YARN refused the request for workers.*<memory:8192"):
