@@ -343,11 +343,37 @@ def test_labels_that_are_objects_can_be_scored(client, labels):
 def test_setting_a_parameter_leaves_the_fitted_model_alone(client):
     model = XGBClassifier(client=client, **SMALL).fit(X, THREE)
     before = model.predict_proba(X)
-    assert model.set_params(n_jobs=2, max_depth=1).max_depth == 1
+    assert model.set_params(n_jobs=2, max_depth=1, base_score=0.3).max_depth == 1
     same(model.predict_proba(X), before)
+    longer = dxgb.train(client, {}, X, THREE, xgb_model=model, num_boost_round=1)
+    assert longer.get_dump()[-1].count("leaf") == 2
 
 
 def test_several_labels_in_another_order_are_not_scored(client):
     labels = pd.DataFrame({"u": TARGET, "v": -TARGET})
     with pytest.raises(ValueError, match="in that order"):
         XGBRegressor(client=client, **SMALL).fit(X, labels).score(X, labels[["v", "u"]])
+
+
+def test_classes_name_an_old_models_outputs_in_the_order_given(client):
+    old, names = xgboost.XGBClassifier(**SMALL).fit(X, THREE), np.array(["low", "mid", "high"])
+    model = XGBClassifier(client=client, **SMALL).fit(X, names[THREE], classes=names, xgb_model=old)
+    numbered = XGBClassifier(client=client, **SMALL).fit(X, THREE, xgb_model=old)
+    same(model.predict(X), names[numbered.predict(X)])
+    same(model.fit(X, names[THREE], classes=sorted(names), xgb_model=model).classes_, names)
+
+
+def test_a_loaded_ranker_scores_as_it_did(client, tmp_path):
+    model = XGBRanker(client=client, lambdarank_num_pair_per_sample=2, **SMALL).fit(X, THREE, qid=QUERIES)
+    model.save_model(tmp_path / "model.ubj")
+    (loaded := XGBRanker()).load_model(tmp_path / "model.ubj")
+    assert loaded.score(X, THREE, QUERIES) == model.score(X, THREE, QUERIES)
+
+
+def test_a_loaded_estimator_fits_anew_with_its_missing_value(client, tmp_path):
+    rows = table(town=ANIMALS[TWO])
+    model = XGBClassifier(client=client, missing=-1.0, **SMALL).fit(rows, THREE)
+    model.save_model(tmp_path / "model.ubj")
+    (loaded := XGBClassifier(client=client, **SMALL)).load_model(tmp_path / "model.ubj")
+    turned, four = rows.iloc[:, ::-1], THREE + TWO * (X[:, 0] > 0)
+    same(loaded.fit(turned, four).predict_proba(rows), model.fit(turned, four).predict_proba(rows))

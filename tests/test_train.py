@@ -306,3 +306,14 @@ def test_a_validation_dataset_must_say_what_its_gaps_are_if_the_training_data_do
     valid = dxgb.Dataset(features, labels, missing=np.nan)
     dxgb.train(client, {}, features, labels, {"missing": -999}, history := {}, eval_set=[valid])
     assert len(history["validation_0"]["rmse"]) == 10
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_names_for_a_parameter_xgboosts_choice_holds(client, order):
+    pairs = [("eta", 0.1), ("learning_rate", 0.6), ("lambda", 1), ("reg_lambda", 50)]
+    params = dict([*pairs, ("alpha", 0), ("reg_alpha", 9), ("gamma", 0), ("min_split_loss", 5)][::order])
+    features, labels = signal()
+    model = dxgb.train(client, params | {"monotone_constraints": np.array([0, 0, 1, 0, 0])}, features, labels)
+    assert_same_model(
+        model, oracle(params | {"monotone_constraints": "(0,0,1,0,0)"}, features, labels), features
+    )

@@ -1,10 +1,11 @@
 """What a user's function does, as far as that reads the same in another process."""
 
+import copyreg
 import hashlib
-import logging
 import sys
-from functools import partial
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,68 +15,98 @@ _DEPTH = 40
 
 
 def fingerprint(root: Any) -> Any:
-    """Its code and the values that it refers to, as JSON. A pickle would hold paths and addresses."""
-    followed: dict[int, Any] = {}  # holding them keeps their ids apart
+    """Its code and the values that it reaches, as JSON. A pickle would hold paths and addresses."""
+    walk = _Walk()
+    found = [walk.describe(root)]
+    while members := walk.members_in_use():
+        found += [[name, walk.describe(value)] for name, value in members]
+    return found
 
-    def describe(thing: Any, depth: int) -> Any:
-        if thing is None or isinstance(thing, bool | int | float | str | bytes | np.generic):
+
+class _Walk:
+    """Of the user's classes and modules, only the members count that some code on the way names."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[int, Any]] = {}  # holding each object keeps its id from being reused
+        self._names = {"__call__"}
+        self._members: list[tuple[str, Any]] = []
+
+    def describe(self, thing: Any, depth: int = _DEPTH) -> Any:
+        if thing is None or isinstance(thing, bool | int | float | complex | str | bytes | np.generic):
             return repr(thing)
-        if isinstance(thing, np.ndarray | pd.Series | pd.DataFrame | pd.Index):
-            return hashlib.sha256(pd.util.hash_array(np.asarray(thing).ravel()).tobytes()).hexdigest()
+        if isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
+            return [thing.shape, str(thing.dtype), hashlib.sha256(thing.tobytes()).hexdigest()]
         name = thing.__name__ if isinstance(thing, type | ModuleType) else type(thing).__name__
         if not isinstance(thing, tuple | frozenset):  # equal constants may or may not be one object
-            if id(thing) in followed:
-                return [name, followed[id(thing)][0]]
-            followed[id(thing)] = len(followed), thing
-        parts = [describe(part, depth - 1) for part in _parts(thing)] if depth else []
-        return [name, sorted(parts, key=str) if isinstance(thing, set | frozenset) else parts]
+            if id(thing) in self._seen:
+                return [name, self._seen[id(thing)][0]]
+            self._seen[id(thing)] = len(self._seen), thing
+        if isinstance(thing, type | ModuleType):
+            self._members += _users_members(thing)
+            return name
+        if isinstance(thing, CodeType):
+            self._names.update(thing.co_names, (text for text in thing.co_consts if isinstance(text, str)))
+        return [name, [self.describe(part, depth - 1) for part in _parts(thing)] if depth else []]
 
-    return describe(root, _DEPTH)
+    def members_in_use(self) -> list[tuple[str, Any]]:
+        """Each is returned once."""
+        used = [member for member in self._members if member[0] in self._names]
+        self._members = [member for member in self._members if member[0] not in self._names]
+        return used
 
 
 def _parts(thing: Any) -> list[Any]:
     match thing:
         case dict():
             return [*thing, *thing.values()]
-        case tuple() | list() | set() | frozenset():
+        case tuple() | list():
             return list(thing)
+        case set() | frozenset():
+            return sorted(thing, key=lambda member: getattr(member, "__qualname__", None) or repr(member))
+        case np.ndarray() | pd.Index():
+            return [thing.shape, *np.asarray(thing, object).ravel()]
+        case pd.Series() | pd.DataFrame():
+            return [thing.to_numpy(), *map(np.asarray, thing.axes)]
         case CodeType():
             return [thing.co_code, thing.co_names, *thing.co_consts]
         case FunctionType():
-            cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-            return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *cells, *_globals_of(thing)]
+            names = _names_in(thing.__code__) if _is_users(sys.modules.get(thing.__module__)) else []
+            used = [thing.__globals__.get(name) for name in names]
+            return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, thing.__closure__, *used]
+        case CellType():
+            with suppress(ValueError):  # it is empty
+                return [thing.cell_contents]
+            return []
         case MethodType():
             return [thing.__func__, thing.__self__]
         case staticmethod() | classmethod():
             return [thing.__func__]
         case property():
             return [thing.fget]
-        case partial():
-            return [thing.func, thing.args, thing.keywords]
-        case type():
-            own = [kind for kind in thing.__mro__ if _is_users(sys.modules.get(kind.__module__))]
-            return [value for kind in own for name, value in vars(kind).items() if not name.startswith("__")]
-        case ModuleType() | logging.Logger():
-            return []
-    kind = type(thing)
-    slots = [n for k in kind.__mro__ for n, v in vars(k).items() if isinstance(v, MemberDescriptorType)]
-    state = [getattr(thing, name, None) for name in slots if not name.startswith("__")]
-    return [getattr(thing, "__dict__", None), *state, kind, kind.__call__ if callable(thing) else None]
+    return [type(thing), *_state(thing)]
 
 
-def _globals_of(function: FunctionType) -> list[Any]:
-    """With what it may read from the user's other modules, as in `settings.ALPHA`."""
-    if not _is_users(sys.modules.get(function.__module__)):
-        return []
-    names = _names_in(function.__code__)
-    used = [function.__globals__.get(name) for name in names]
-    modules = [each for each in used if isinstance(each, ModuleType) and _is_users(each)]
-    return used + [vars(module).get(name) for module in modules for name in names]
+def _state(thing: Any) -> list[Any]:
+    """What a copy would be made from."""
+    recipe: Any = None
+    with suppress(Exception):  # a lock or an open file, which says nothing about the model
+        reducer = copyreg.dispatch_table.get(type(thing))
+        recipe = reducer(thing) if reducer else thing.__reduce_ex__(4)
+    if isinstance(recipe, tuple):
+        return [list(part) if isinstance(part, Iterator) else part for part in recipe[1:]]
+    return [recipe, getattr(thing, "__wrapped__", None)]
 
 
 def _names_in(code: CodeType) -> list[str]:
     nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     return [*code.co_names, *(name for each in nested for name in _names_in(each))]
+
+
+def _users_members(holder: type | ModuleType) -> list[tuple[str, Any]]:
+    if isinstance(holder, ModuleType):
+        return list(vars(holder).items()) if _is_users(holder) else []
+    own = [kind for kind in holder.__mro__ if _is_users(sys.modules.get(kind.__module__))]
+    return [member for kind in own for member in vars(kind).items()]
 
 
 def _is_users(module: ModuleType | None) -> bool:

@@ -35,7 +35,7 @@ def agree_on_classes(
     """The class names in the order of the model's outputs, or None if the labels are plain numbers."""
     classes = declared if declared is not None else train.classes
     if old is not None and old.classes is not None:
-        if declared is not None and not declared.equals(old.classes):
+        if declared is not None and set(declared.tolist()) != set(old.classes.tolist()):
             raise InputError(
                 f"The classes are {listing(declared)}, and the old model's are {listing(old.classes)}. "
                 "Keep the old ones, or train a new model."

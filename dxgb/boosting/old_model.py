@@ -49,10 +49,7 @@ class OldModel:
     @property
     def params(self) -> dict[str, Any]:
         """What holds for the new rounds unless they say otherwise, as in `xgboost.train`."""
-        objective = self.document.learner["objective"]
-        params = {"objective": objective["name"], **self.tuning}
-        for group in objective.values():
-            params |= group if isinstance(group, dict) else {}
+        params = self.tuning | objective_params(self.document.learner)
         if (name := self.document.learner["gradient_booster"]["name"]) != "gbtree":
             params["booster"] = name
         if (forest := self.document.model.get("gbtree_model_param", {}).get("num_parallel_tree", "1")) != "1":
@@ -84,6 +81,14 @@ class OldModel:
         # XGBoost would not go on training a model that has names from a matrix that has only codes.
         dictionary.write(document, Schema(schema.width))
         return document, to_bytes(document.booster())
+
+
+def objective_params(learner: dict[str, Any]) -> dict[str, Any]:
+    """The objective of a model or a configuration, with its own parameters."""
+    params = {"objective": learner["objective"]["name"]}
+    for group in learner["objective"].values():
+        params |= group if isinstance(group, dict) else {}
+    return params
 
 
 def digest(raw: bytes) -> str:

@@ -69,7 +69,10 @@ def normalise(params: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> P
     """One name for each parameter, and `eval_metric` as a list."""
     try:
         pairs = list(params.items() if isinstance(params, Mapping) else params or ())
-        pairs = [(_ALIASES.get(name, name), value) for name, value in pairs if value is not None]
+        pairs = [(name, value) for name, value in pairs if value is not None]
+        # Of two names for one parameter, XGBoost obeys the one that sorts last.
+        obeyed = {_ALIASES.get(name, name): name for name in sorted(name for name, _ in pairs)}
+        pairs = [(_ALIASES.get(name, name), value) for name, value in pairs if name in obeyed.values()]
     except (TypeError, ValueError):
         raise InputError(
             f"params is a {type(params).__name__}. Pass a dict of XGBoost's parameters."
@@ -81,8 +84,8 @@ def normalise(params: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> P
         if name == "eval_metric":
             metrics = [*result.get(name, ()), *([value] if isinstance(value, str) else value)]
             value = list(dict.fromkeys(metrics))
-        elif name == "monotone_constraints" and isinstance(value, list):
-            value = tuple(value)
+        elif name == "monotone_constraints" and isinstance(value, list | np.ndarray):
+            value = tuple(np.asarray(value).tolist())
         result[name] = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     for name in ("n_estimators", "num_boost_round", "num_round"):
         if name in result:

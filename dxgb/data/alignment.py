@@ -19,7 +19,7 @@ def lined_up(name: str, column: Any, table: Any) -> Any:
     """A local field in the order of the local features."""
     if not (isinstance(table, pd.DataFrame) and _has_index(column)) or table.index.equals(column.index):
         return column
-    return _reordered(name, column, table.index.to_flat_index(), lambda index: index.to_flat_index(), None)
+    return _reordered(name, column, _plain(table.index), _plain, None)
 
 
 def in_order_of(hashes: Array, name: str, column: Any, partition: int) -> Any:
@@ -44,6 +44,11 @@ def _reordered(
             name, partition, "is in another order than the features', and one of the two may have been reset"
         )
     return column.iloc[order]
+
+
+def _plain(index: pd.Index) -> pd.Index:
+    """Levels and intervals are looked up by rules of their own."""
+    return index.astype(object) if isinstance(index, pd.IntervalIndex) else index.to_flat_index()
 
 
 def _has_index(column: Any) -> bool:

@@ -23,6 +23,7 @@ from dxgb.estimators.results import collect, finally_, then
 from dxgb.prediction import predict
 
 _OWN_PARAMS = ("n_workers", "checkpoint")
+_FIXED_BY_FIT = ("objective", "booster", "base_score", "num_class", "num_parallel_tree", "multi_strategy")
 
 
 class Estimator(local.XGBModel):
@@ -58,16 +59,27 @@ class Estimator(local.XGBModel):
         return tags
 
     def set_params(self, **params: Any) -> Self:
-        """For the next fit. XGBoost's would impose the default objective on a model that has another."""
+        """XGBoost's own would impose the default objective on a fitted model that has another."""
         fitted = self.__dict__.pop("_Booster", None)
         try:
             super().set_params(**params)
         finally:
             if fitted is not None:
                 self._Booster = fitted
-        if fitted is not None:
-            fitted.set_param({name: params[name] for name in ("device", "n_jobs") if name in params})
+        if fitted is not None:  # a warm start inherits its tree parameters
+            changed = {name: value for name, value in self.get_xgb_params().items() if name in params}
+            fitted.set_param({n: v for n, v in changed.items() if np.isscalar(v) and n not in _FIXED_BY_FIT})
         return self
+
+    def load_model(self, fname: Any) -> None:
+        """Unlike in XGBoost, the model's intercept and its columns' types do not bind a later fit."""
+        base_score, feature_types = self.base_score, self.feature_types
+        super().load_model(fname)
+        booster = self.get_booster()
+        self.base_score = base_score
+        self.feature_types = feature_types if booster.feature_names else self.feature_types
+        if self._missing() is None and (missing := attributes.missing(booster)) is not None:
+            self.missing = missing
 
     def get_xgb_params(self) -> dict[str, Any]:
         return {name: value for name, value in super().get_xgb_params().items() if name not in _OWN_PARAMS}

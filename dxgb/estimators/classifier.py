@@ -62,7 +62,8 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     ) -> Any:
         """`X`, `y` and the per-row fields are what `train` takes. Give `classes` if `y` may lack some."""
         if classes is not None:
-            classes = np.unique(np.asarray(classes))
+            # In a warm start they may name an old model's outputs, so their order counts.
+            classes = (np.unique if xgb_model is None else pd.unique)(np.asarray(classes))
         elif not isinstance(X, Dataset) and not _has_several_labels(y):
             classes = "infer"
         return self._fit(

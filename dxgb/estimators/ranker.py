@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import xgboost.sklearn
 
+from dxgb.boosting import compat
 from dxgb.boosting.metrics import Scorer, metric_names
+from dxgb.boosting.old_model import objective_params
 from dxgb.boosting.recipe import normalise
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import LABEL, MARGIN, QID, WEIGHT, encode_fields
@@ -76,7 +78,10 @@ class XGBRanker(Estimator):
         fields, _ = encode_fields(columns, 0, as_classes=False)
         order = np.argsort(fields[QID], stable=True)
         names, custom_metric = self._metrics(self.eval_metric)
-        own = {"objective": self._objective(), "eval_metric": names or None, "n_jobs": 1}
+        own = objective_params(compat.configuration(self.get_booster())) | {
+            "eval_metric": names or None,
+            "nthread": 1,
+        }
         params = normalise(self.get_xgb_params() | own)
         metric = metric_names(params, 1)[-1]
         scorer = Scorer(params, [metric], {name: array[order] for name, array in fields.items()}, 1)
