@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -60,9 +61,10 @@ def positions_in(known: pd.Index, seen: pd.Index, what: str) -> Any:
     """Where `known` has each name, as written or else in another spelling, or -1."""
     known, seen = of_one_kind(known, seen, what)
     found = known.get_indexer(seen)
-    for position in np.flatnonzero(found < 0).tolist() if are_text(known) else ():
-        alike = (known.get_loc(name) for name in _spellings(seen[position]) if name in known)
-        found[position] = next(alike, -1)
+    if are_text(known) and len(lacking := np.flatnonzero(found < 0)):
+        spellings = list(map(_spellings, seen[lacking].tolist()))
+        candidates = pd.Index(list(chain.from_iterable(spellings)), dtype=object)
+        np.maximum.at(found, np.repeat(lacking, list(map(len, spellings))), known.get_indexer(candidates))
     return found
 
 
