@@ -107,7 +107,7 @@ def _attributes(
     if targets:
         notes[attributes.TARGETS] = json.dumps(targets, ensure_ascii=False)
     if missing is not None:
-        notes[attributes.MISSING] = json.dumps(float(missing))
+        notes[attributes.MISSING] = json.dumps(missing)
     return notes
 
 

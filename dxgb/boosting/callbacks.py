@@ -78,18 +78,17 @@ class Stopping:
         self._rule = xgboost.callback.EarlyStopping(rounds=patience, maximize=maximize) if patience else None
         self._number = old_rounds
 
-    def record(self, rounds: Sequence[Scores], model: ModelView) -> None:
-        """Sets `best_iteration` and `best_score` on the model."""
-        for scores in rounds:
-            add_scores(self.history, scores)
-            if self._rule is not None:
-                self.reached = self._rule.after_iteration(model, self._number, self.history)  # type: ignore[arg-type]
-            self._number += 1
+    def record(self, scores: Scores, model: ModelView) -> None:
+        """Take one round. Sets `best_iteration` and `best_score` on the model."""
+        add_scores(self.history, scores)
+        if self._rule is not None:
+            self.reached = self._rule.after_iteration(model, self._number, self.history)  # type: ignore[arg-type]
+        self._number += 1
 
     def replay(self, rounds: Sequence[Scores], model: ModelView, callbacks: Sequence[Any]) -> None:
         """Record earlier attempts' rounds, and show them to the callbacks that are such rules too."""
         rules = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
         for number, scores in enumerate(rounds):
-            self.record([scores], model)
+            self.record(scores, model)
             for rule in rules:
                 self.reached |= rule.after_iteration(model, number, self.history)  # type: ignore[arg-type]

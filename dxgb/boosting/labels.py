@@ -10,7 +10,7 @@ from dxgb.boosting.recipe import Recipe
 from dxgb.boosting.request import Request
 from dxgb.data.categories import are_quantities_as_text, are_text
 from dxgb.data.fields import LABEL, LOWER, MARGIN, QID, UPPER
-from dxgb.data.summary import FEW_TEXTS, Contents, Summary
+from dxgb.data.summary import Contents, Summary
 from dxgb.errors import InputError, listing
 
 _TINY = 1e-45
@@ -70,7 +70,7 @@ def agree_on_classes(
 def check_meant_as_classes(contents: Contents) -> None:
     """For labels that no objective, model or list of classes explains."""
     names = contents.classes
-    if names is not None and len(names) > FEW_TEXTS and are_quantities_as_text(names):
+    if names is not None and are_quantities_as_text(names):
         raise InputError(
             f"The labels{contents.label_source} are numbers as text, such as {listing(names[:2])}, and would "
             f"make {len(names):,} classes. Cast them to float, or set the objective to multi:softprob."

@@ -100,7 +100,7 @@ class Loop:
         self._view.rounds += 1
         with self._meter.phase(Phase.VALIDATION):
             self._scores.append(self._validate())
-            self._stopping.record(self._scores[-1:], self._view)
+            self._stopping.record(self._scores[-1], self._view)
         with self._meter.phase(Phase.BOOSTING):
             # Even with no callback: only after this exchange may the round reach a checkpoint.
             stop = self._ask_callbacks("after_iteration", number)

@@ -55,4 +55,4 @@ class Scoreboard:
             raise InputError("There is no metric to cross-validate. Pass metrics= or custom_metric=.")
         self._log.emit(RoundFinished(self.rounds, sum(fold.seconds for fold in folds), means))
         self._rows.append(row)
-        self.stopping.record([means], self.best)
+        self.stopping.record(means, self.best)

@@ -11,6 +11,7 @@ import pandas as pd
 from dxgb.errors import InputError, listing
 
 MAX_CATEGORIES = 1_000_000
+FEW_TEXTS = 50  # so few are taken for names, whatever they look like
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # 007 is a code
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _INTERVAL = re.compile(r"([(\[])([^\s,]+), ([^\s,]+)([)\]])")
@@ -33,7 +34,7 @@ def are_text(names: pd.Index) -> bool:
 
 
 def are_quantities_as_text(names: pd.Index) -> bool:
-    return are_text(names) and _are_numbers(names) and any("." in name for name in names)
+    return len(names) > FEW_TEXTS and _are_numbers(names) and any("." in name for name in names)
 
 
 def without_point(name: str) -> str:

@@ -12,13 +12,12 @@ import pandas as pd
 
 from dxgb.data import bins
 from dxgb.data.block import Block, Digests
-from dxgb.data.categories import are_quantities_as_text, unite_names
+from dxgb.data.categories import FEW_TEXTS, are_quantities_as_text, unite_names
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.schema import Array, Schema, unite
 from dxgb.errors import InputError, listing
 
 _QUERY_CUTS = 64
-FEW_TEXTS = 50
 
 
 @dataclass(frozen=True)
@@ -151,14 +150,13 @@ def check_trainable(contents: Contents) -> None:
     if odd := [name for name in schema.names or () if set(name) & set("[]<") or "\\u" in name]:
         raise InputError(f"XGBoost allows no [, ], < or \\u in a column's name. Rename {listing(odd)}.")
     for index, filled in contents.texts.items():
-        distinct = len(names := schema.categories[index])
-        if distinct > FEW_TEXTS and are_quantities_as_text(names):
+        if are_quantities_as_text(names := schema.categories[index]):
             raise InputError(
                 f"The text in {schema.column(index)} is numbers, such as {listing(names[:2])}; Dask turns "
                 "decimals and other objects into text. Cast the column to float, or give it the category "
                 "dtype to use its values as names."
             )
-        if distinct > max(FEW_TEXTS, 0.8 * filled):
+        if (distinct := len(names)) > max(FEW_TEXTS, 0.8 * filled):
             raise InputError(
                 f"The text in {schema.column(index)} has {distinct:,} different values in {filled:,} rows, "
                 "like an id or free text. Drop the column, convert it to numbers if it holds numbers or "
