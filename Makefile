@@ -1,8 +1,13 @@
-# Each target makes the virtual environment that it needs.
+# Each target makes the virtual environment that it needs, with the versions in constraints.txt.
 PYTHON ?= python3
-VENV ?= .venv
+VENV = .venv
 
-.PHONY: demo test lint benchmark install-check
+WANTED := $(shell cat .python-version)
+CHECK_PYTHON = found=$$($(PYTHON) --version 2>&1); case "$$found" in "Python $(WANTED)."*) ;; *) \
+	echo "dxgb needs Python $(WANTED), but '$(PYTHON) --version' says: $$found" >&2; \
+	echo "Name the right one, as in: make $(MAKECMDGOALS) PYTHON=python$(WANTED)" >&2; exit 1;; esac
+
+.PHONY: demo test lint benchmark install-check install-yarn constraints
 
 demo: $(VENV)-demo/.has-demo
 	$(VENV)-demo/bin/python examples/flights.py
@@ -20,9 +25,21 @@ benchmark: $(VENV)-bench/.has-bench
 	$(VENV)-bench/bin/python -m benchmarks $(OPTIONS)
 
 install-check:
+	@$(CHECK_PYTHON)
 	PYTHON=$(PYTHON) .ci/check-install
 
-$(VENV)-demo/.has-demo $(VENV)/.has-test $(VENV)-bench/.has-bench: pyproject.toml
+install-yarn: $(VENV)/.has-test
+	.ci/install-yarn $(VENV)/bin/python
+
+constraints:
+	@$(CHECK_PYTHON)
+	PYTHON=$(PYTHON) .ci/renew-constraints
+
+# An environment that this rule made is made anew, so that no dropped package stays in it.
+$(VENV)-demo/.has-demo $(VENV)/.has-test $(VENV)-bench/.has-bench: pyproject.toml constraints.txt .python-version
+	@$(CHECK_PYTHON)
+	test ! -e $@ || rm -r $(@D)
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[$(patsubst .has-%,%,$(@F))]"
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --build-constraint constraints.txt \
+		--editable ".[$(patsubst .has-%,%,$(@F))]"
 	touch $@
