@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from dxgb.errors import ClusterError
 
@@ -25,7 +25,7 @@ class Plan:
         return json.dumps({"version": version("dxgb"), **asdict(self)})
 
     @classmethod
-    def read(cls, path: Path) -> "Plan":
+    def read(cls, path: Path) -> Self:
         fields = json.loads(path.read_text())
         ours, theirs = version("dxgb"), fields.pop("version")
         if ours != theirs:

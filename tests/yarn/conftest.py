@@ -1,11 +1,31 @@
+import os
 import sys
 import time
 
 import pytest
 
-from tests.yarn.stand_in import stand_in, what_is_missing
+from tests.yarn.stand_in import CACHE, stand_in, what_is_missing
 
 THIS_ENVIRONMENT = f"python://{sys.executable}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With DXGB_YARN_REQUIRED set, as in CI, a test in this folder that skips has failed."""
+    report = yield
+    if report.skipped and os.environ.get("DXGB_YARN_REQUIRED"):
+        report.outcome = "failed"
+        report.longrepr = f"DXGB_YARN_REQUIRED is set, so this test must run. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def archive():
+    """What deploy/pack-environment made."""
+    path = CACHE / "environment.tar.gz"
+    if not path.exists():
+        pytest.skip(f"there is no {path}: run make install-yarn")
+    return path
 
 
 @pytest.fixture(scope="session")

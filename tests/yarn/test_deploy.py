@@ -5,6 +5,9 @@ import re
 import shlex
 import subprocess
 import sys
+import tarfile
+import venv
+from importlib.metadata import version
 from pathlib import Path
 
 import skein
@@ -13,6 +16,26 @@ from click.testing import CliRunner
 from dxgb.cli import main
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def test_the_archive_has_the_clients_versions_and_nothing_of_nvidia(archive):
+    with tarfile.open(archive) as tar:
+        top = re.findall(r"/site-packages/([^/\n]+)$", "\n".join(tar.getnames()), flags=re.M)
+    packed = dict(name.removesuffix(".dist-info").split("-") for name in top if name.endswith(".dist-info"))
+    del packed["pip"]  # comes with the interpreter
+
+    assert [name for name in top if "nvidia" in name.lower()] == []
+    assert {"dxgb", "xgboost", "dask", "distributed", "skein", "tornado"} <= set(packed)
+    assert packed == {name: version(name) for name in packed}, "if it is stale, run make install-yarn"
+
+
+def test_packing_is_refused_in_a_python_with_no_versions_to_match(tmp_path):
+    venv.create(tmp_path / "empty", symlinks=True)
+    command = [tmp_path / "empty/bin/python", DEPLOY / "pack-environment", tmp_path / "env.tar.gz"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.search(r"empty/bin/python lacks .*xgboost.* Run this script with the Python that", done.stderr)
+    assert not list(tmp_path.glob("env.*"))
 
 
 def test_the_example_spec_is_what_its_command_prints():

@@ -11,7 +11,6 @@ import xgboost
 
 import dxgb
 from tests.yarn.conftest import submit
-from tests.yarn.stand_in import CACHE
 
 pytestmark = pytest.mark.yarn
 
@@ -38,10 +37,7 @@ def assert_same_as_one_process(path, rows, rounds):
     )
 
 
-def test_a_warm_start_on_four_containers_from_a_packed_environment(yarn, rows, tmp_path):
-    archive = CACHE / "environment.tar.gz"
-    if not archive.exists():
-        pytest.skip(f"there is no {archive}: run .ci/install-yarn")
+def test_a_warm_start_on_four_containers_from_a_packed_environment(yarn, rows, archive, tmp_path):
     package = Path(dxgb.__file__).parent
     # While the code is being edited, test that code on the archive's dependencies.
     edited = any(file.stat().st_mtime > archive.stat().st_mtime for file in package.rglob("*.py"))

@@ -13,16 +13,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CACHE = Path(os.environ.get("DXGB_YARN_CACHE", Path.home() / ".cache/dxgb-yarn"))
+JDK = CACHE / "jdk"  # the default Java may be too new for this Hadoop
 _ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def what_is_missing():
     """Why the stand-in cannot run here, or None."""
-    for program in ("javac", "unshare", "nsenter", "ip"):
+    for program in ("unshare", "nsenter", "ip"):
         if not shutil.which(program):
-            return f"the YARN stand-in needs {program}: run .ci/install-yarn"
+            return f"the YARN stand-in needs {program}: run make install-yarn"
+    if not (JDK / "bin/javac").exists():
+        return f"there is no JDK at {JDK}: run make install-yarn"
     if not (CACHE / "jars").is_dir():
-        return f"Hadoop's jars are not in {CACHE}: run .ci/install-yarn"
+        return f"Hadoop's jars are not in {CACHE}: run make install-yarn"
     if subprocess.run([*_ISOLATED, "true"], capture_output=True).returncode:
         return "the YARN stand-in needs a network namespace, and this user may not make one"
     return None
@@ -101,8 +104,8 @@ def _install_hadoop(root, classpath):
         )
         (root / "bin" / name).chmod(0o755)
     return os.environ | {
-        "PATH": f"{root}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "JAVA_HOME": str(Path(shutil.which("javac")).resolve().parents[1]),
+        "PATH": f"{root}/bin:{JDK}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "JAVA_HOME": str(JDK),
         # Short-lived JVMs start faster without the optimising compiler.
         "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
         f"-Djdk.net.hosts.file={_write_hosts(root)}",
