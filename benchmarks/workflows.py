@@ -18,6 +18,7 @@ import xgboost
 from distributed import wait
 from sklearn.metrics import accuracy_score, ndcg_score, roc_auc_score
 from xgboost import dask as peer
+lazy import lightgbm
 
 import dxgb
 from benchmarks import data
@@ -79,8 +80,6 @@ def cold_run(client, rows, columns, rounds=100, **placement):
 
 def with_yardsticks(client, rows, columns, rounds=100):
     """Also LightGBM, and the limit: XGBoost boosting in one process, with all threads, on a ready matrix."""
-    import lightgbm
-
     X, y, contenders = cold_run(client, rows, columns, rounds)
     settings = {"n_estimators": rounds, "max_depth": 6, "num_leaves": 64, "learning_rate": 0.1, "verbose": -1}
     contenders["lightgbm.dask"] = lambda: (

@@ -26,7 +26,7 @@ class _Terse(click.Group):
                 return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
-        except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        except click.exceptions.NoArgsIsHelpError, BrokenPipeError:
             raise
         except click.UsageError as error:
             error.ctx = None  # With a context, Click prints the usage too.

@@ -2,10 +2,8 @@
 
 import numbers
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import xgboost
+lazy import xgboost
 
 
 class DxgbError(Exception):
@@ -23,7 +21,11 @@ class ClusterError(DxgbError, RuntimeError):
 class RecoveryError(ClusterError):
     """A run could not go on after losing workers. `model` is the model so far, if there is one."""
 
-    model: "xgboost.Booster | None" = None
+    model: xgboost.Booster | None = None
+
+
+class WrongModelError(ClusterError):
+    """The model does not predict what its ranks computed, so none of its rounds can be trusted."""
 
 
 class AttemptError(ClusterError):

@@ -7,10 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import xgboost
+lazy import xgboost
 
 Scores = dict[str, dict[str, float]]  # by validation set, then by metric
 
@@ -141,7 +140,7 @@ class Notice(Event):
 class RunEnded(Event):
     """Always last, also after an error or an interruption."""
 
-    model: "xgboost.Booster | None"
+    model: xgboost.Booster | None
     error: BaseException | None
     stages: Sequence[Mapping[str, int]] = ()  # the model's, as `attributes.stages` gives them
 

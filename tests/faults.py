@@ -1,5 +1,6 @@
 """Real signals for real workers, at chosen moments."""
 
+import importlib
 import os
 import signal
 import time
@@ -69,8 +70,6 @@ def strike_in(client, target, marker, number=signal.SIGKILL):
     """Strike the first worker that calls `target`, such as "data.shard:Shard.batches"."""
 
     def plant():
-        import importlib
-
         module, _, path = target.partition(":")
         *owners, name = path.split(".")
         owner = importlib.import_module(f"dxgb.{module}")

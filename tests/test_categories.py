@@ -9,7 +9,6 @@ import pytest
 import xgboost
 
 import dxgb
-from dxgb.boosting import compat
 from dxgb.boosting.dictionary import schema_of
 from tests.samples import assert_same_model, margins, oracle
 
@@ -117,12 +116,8 @@ def test_names_outside_ascii(client, tmp_path):
         dxgb.predict(client, model, dd.from_pandas(both, 5)).compute(), both.y, atol=0.1
     )
     foreign = oracle({}, as_categories(second), second.y, 25)
-    if compat.GARBLES_NAMES:
-        with pytest.raises(ValueError, match="garbles"):
-            dxgb.predict(client, foreign, second)
-    else:
-        np.testing.assert_allclose(margins(model, as_categories(second)), second.y, atol=0.1)
-        np.testing.assert_allclose(dxgb.predict(client, foreign, second), second.y, atol=0.1)
+    np.testing.assert_allclose(margins(model, as_categories(second)), second.y, atol=0.1)
+    np.testing.assert_allclose(dxgb.predict(client, foreign, second), second.y, atol=0.1)
 
 
 def test_codes_in_an_array_with_feature_types(client):
@@ -217,7 +212,7 @@ def test_fractions_may_join_whole_categories_in_a_later_partition_or_stage(clien
         dxgb.predict(client, old, coded("four", "5"))
 
 
-def test_a_code_that_equals_the_missing_value_is_a_gap_as_in_xgboost(client):
+def test_missing_hides_no_text_category_as_in_xgboost(client):
     table = rows("abc", gaps=0.2)
     features = as_categories(table)
     model = dxgb.train(client, {}, table, "y", {"missing": 0}, n_workers=2)
@@ -228,6 +223,49 @@ def test_a_code_that_equals_the_missing_value_is_a_gap_as_in_xgboost(client):
         *(dxgb.predict(client, m, table, missing=0) for m in (model, expected)),
     ):
         np.testing.assert_allclose(found, expected.predict(matrix), atol=1e-5)
+
+
+@pytest.mark.parametrize("params", [{}, {"max_cat_to_onehot": 1}])
+def test_an_integer_category_that_equals_missing_is_missing(client, params):
+    table = rows("abcd", gaps=0.2)
+    table["kind"] = table.kind.map({"a": 3, "b": -1, "c": 0, "d": 8}).astype("Int64").astype("category")
+    filled = table.assign(kind=table.kind.cat.remove_categories(-1))
+    expected = dxgb.predict(client, dxgb.train(client, params, filled, "y", num_boost_round=20), filled)
+    options = {"dmatrix_kwargs": {"missing": -1}, "eval_set": [(table.copy(), "y")], "n_workers": 2}
+    old = dxgb.train(client, params, table, "y", **options)
+    model = dxgb.train(client, params, table, "y", xgb_model=old, **options)
+    for found in (
+        *(dxgb.predict(client, model, each) for each in (table, filled, table.astype({"kind": float}))),
+        margins(model, table.drop(columns="y")),
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_category_that_the_old_trees_have_learnt_does_not_turn_missing(client):
+    table = coded(-1, 0, 1)
+    old = xgboost.XGBRegressor(n_estimators=3, missing=-1, n_jobs=1).fit(table[["kind"]], table.y)
+    model = dxgb.train(client, {}, table, "y", xgb_model=old, num_boost_round=30)
+    np.testing.assert_array_equal(
+        dxgb.predict(client, model, table, iteration_range=(0, 3)), old.predict(table[["kind"]])
+    )
+    np.testing.assert_allclose(dxgb.predict(client, model, table), table.y, atol=0.01)
+
+
+@pytest.mark.parametrize("params", [{}, {"multi_strategy": "multi_output_tree"}])
+def test_many_categories_seen_only_in_validation_cost_no_more_than_their_names(client, params):
+    table = rows("abcdefgh", gaps=0.2).assign(y=lambda t: t.y + np.sin(np.arange(600)), z=lambda t: t.x - t.y)
+    unseen = table.sample(5000, replace=True, random_state=0).assign(kind=[f"{n:05}" for n in range(5000)])
+    labels, both = ["y", "z"] if params else "y", pd.concat([table, unseen], ignore_index=True)
+    plain = dxgb.train(client, params, table, labels, num_boost_round=30)
+    model = dxgb.train(client, params, table, labels, num_boost_round=30, eval_set=[(unseen, labels)])
+    assert len(model.save_raw()) < len(plain.save_raw()) + 40 * len(unseen)
+    expected = dxgb.predict(client, plain, both)
+    np.testing.assert_array_equal(dxgb.predict(client, model, both), expected)
+    features = both[model.feature_names].astype({"kind": "category"})
+    np.testing.assert_array_equal(margins(model, features), expected)
+    if not params:
+        explained = (dxgb.predict(client, each, both[::50], pred_contribs=True) for each in (model, plain))
+        np.testing.assert_allclose(*explained, atol=1e-5)
 
 
 def test_quantities_that_have_turned_into_text_are_refused(client):

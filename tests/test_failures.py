@@ -15,7 +15,7 @@ import xgboost
 from distributed import Client, Event, wait
 
 import dxgb
-from dxgb.boosting import compat
+from dxgb.cluster.tracker import Tracker
 from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished, Waiting
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
 from tests.faults import AtRounds, paced, raise_at
@@ -212,7 +212,7 @@ def test_chosen_ports_are_used(client, tmp_path):
         socket.create_connection(("127.0.0.1", port)).close()
         (tmp_path / "ports").write_text(" ".join(map(str, ports)))
 
-    worker_ports = f"{first}:{first + 29}" if compat.HAS_WORKER_PORT else 0
+    worker_ports = f"{first}:{first + 29}"
     with dask.config.set(
         {"dxgb.tracker": {"host": "localhost", "port": port}, "dxgb.worker-port": worker_ports}
     ):
@@ -221,13 +221,11 @@ def test_chosen_ports_are_used(client, tmp_path):
                 train(client, callbacks=[AtRounds([1], note_ports, rank=2)]), expected(), FEATURES
             )
     used = map(int, (tmp_path / "ports").read_text().split())
-    assert any(first <= each < first + 30 for each in used) == compat.HAS_WORKER_PORT
+    assert any(first <= each < first + 30 for each in used)
 
 
 @pytest.mark.parametrize("moment", ["before the ranks", "while boosting"])
 def test_a_stray_connection_to_the_tracker_does_not_hang_the_run(client, monkeypatch, moment):
-    from dxgb.cluster.tracker import Tracker
-
     strays, start = [], Tracker.start
 
     def start_with_a_stray(tracker, ranks):

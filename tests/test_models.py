@@ -5,7 +5,6 @@ import pytest
 import xgboost
 
 import dxgb
-from dxgb.boosting import compat
 from dxgb.events import AttemptStarted, Notice
 from tests.clusters import of_kind, recorded_events
 from tests.samples import assert_same_model, chunked, margins, signal
@@ -71,7 +70,6 @@ CASES = {
     "linear": case("reg:squarederror", TARGET, booster="gblinear", updater="coord_descent"),
 }
 ONE_RANK = {"cox", "weighted ranking", "exact", "linear"}
-ONE_RANK |= {"quantile", "absolute"} if compat.AVERAGES_QUANTILES else set()
 
 
 def matrix(rows, labels, fields):

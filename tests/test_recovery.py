@@ -81,6 +81,13 @@ def test_a_rank_dies_while_boosting(client, undisturbed, tmp_path, rank, number)
     assert [share.moved_bytes for share in second.ranks if share.address == survivor] == [0]
 
 
+def test_rounds_reach_the_client_as_soon_as_the_rank_hands_them_over(client, tmp_path):
+    # The first round takes 0.6 s, and the kill comes 0.2 s later: between two half-second polls.
+    slow = AtRounds([0], lambda _: time.sleep(0.4))
+    options = {"num_boost_round": 2, "callbacks": [slow, kill_at(tmp_path, [1], pause=0.2)]}
+    assert [event.first_round for event in of_kind(run(client, **options)[2], AttemptStarted)] == [0, 1]
+
+
 @pytest.mark.parametrize(
     "target",
     [

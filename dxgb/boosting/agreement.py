@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
+import pandas as pd
 
 from dxgb.boosting import attributes, labels, recipe
 from dxgb.boosting.document import Document
@@ -15,7 +16,8 @@ from dxgb.boosting.job import Job, flatten
 from dxgb.boosting.old_model import OldModel
 from dxgb.boosting.request import Request
 from dxgb.data import bins
-from dxgb.data.schema import Values, extend, match_columns
+from dxgb.data.categories import are_text
+from dxgb.data.schema import Schema, Values, extend, match_columns
 from dxgb.data.summary import Summary, check_trainable
 from dxgb.errors import InputError
 
@@ -62,16 +64,17 @@ def agree(
     if isinstance(sources, list):
         _check_named_constraints(request.params)
     document, old_bytes = (None, None) if old is None else old.for_ranks(schema, chosen.native)
+    missing_codes = _missing_codes(full_schema, request.missing, old)
     job = Job(
         recipe=chosen,
         rounds=request.rounds,
         schema=schema,
         full_schema=full_schema,
         classes=classes,
-        missing=request.missing,
+        missing_codes=missing_codes,
         feature_weights=_feature_weights(request.train.feature_weights, sources),
         old_rounds=old.rounds if old else 0,
-        old_attributes=_attributes(old, classes, targets, request.missing, schema.blank),
+        old_attributes=_attributes(old, classes, targets, request.missing, schema, missing_codes),
         rows=train.rows,
         validation_rows={name: summary.rows for name, summary in validation.items()},
         early_stopping_rounds=request.early_stopping_rounds,
@@ -91,23 +94,52 @@ def agree(
     return Agreement(job, kept.edges[key], document, old_bytes, old_tag, encoding, identity)
 
 
+def _missing_codes(schema: Schema, missing: float | None, old: OldModel | None) -> dict[int, int]:
+    """By column, the code of the integer category that equals `missing`, unless old trees have learnt it."""
+
+    def code_in(categories: Mapping[int, pd.Index]) -> dict[int, int]:
+        integers = {column: names for column, names in categories.items() if not are_text(names)}
+        return {column: names.get_loc(missing) for column, names in integers.items() if missing in names}
+
+    if missing is None:
+        return {}
+    learnt = set() if old is None else set(code_in(old.schema.categories))
+    if old is not None and old.missing == missing:
+        learnt -= set(old.missing_categories)
+    return {column: code for column, code in code_in(schema.categories).items() if column not in learnt}
+
+
 def _attributes(
-    old: OldModel | None, classes: Any, targets: list[str], missing: float | None, blank: list[int]
+    old: OldModel | None,
+    classes: Any,
+    targets: list[str],
+    missing: float | None,
+    schema: Schema,
+    missing_codes: Mapping[int, int],
 ) -> dict[str, str]:
     """An old best round is left out: XGBoost's estimators would ignore the new trees for it."""
     notes = dict(old.document.learner["attributes"]) if old else {}
-    for stale in ("best_iteration", "best_score", attributes.ESTIMATOR, attributes.MISSING, attributes.BLANK):
+    for stale in (
+        "best_iteration",
+        "best_score",
+        attributes.ESTIMATOR,
+        attributes.MISSING,
+        attributes.MISSING_CATEGORIES,
+        attributes.BLANK,
+    ):
         notes.pop(stale, None)
     if old is not None:
         notes[attributes.STAGES] = json.dumps(old.stages)
-    if blank:
-        notes[attributes.BLANK] = json.dumps(blank)
+    if schema.blank:
+        notes[attributes.BLANK] = json.dumps(schema.blank)
     if classes is not None:
         notes[attributes.CLASSES] = attributes.spell_classes(classes.tolist())
     if targets:
         notes[attributes.TARGETS] = json.dumps(targets, ensure_ascii=False)
     if missing is not None:
         notes[attributes.MISSING] = json.dumps(missing)
+    if missing is not None and schema.categories:
+        notes[attributes.MISSING_CATEGORIES] = json.dumps(sorted(missing_codes))
     return notes
 
 

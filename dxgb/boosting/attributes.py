@@ -6,7 +6,7 @@ from typing import Any
 import xgboost
 
 STAGES, CLASSES, MISSING, BLANK = "dxgb_stages", "dxgb_classes", "dxgb_missing", "dxgb_blank_columns"
-TARGETS = "dxgb_targets"
+TARGETS, MISSING_CATEGORIES = "dxgb_targets", "dxgb_missing_categories"
 ESTIMATOR = "scikit_learn"  # XGBoost's own, in a file that an estimator has saved
 
 
@@ -40,6 +40,12 @@ def missing(booster: xgboost.Booster) -> float | None:
     """The value that stood for a gap in the training data, if it was not NaN."""
     value: float | None = _read(booster, MISSING)
     return value
+
+
+def missing_categories(booster: xgboost.Booster) -> list[int] | None:
+    """The columns that have the value of `missing` as a category, and whose splits take it for missing."""
+    columns: list[int] | None = _read(booster, MISSING_CATEGORIES)
+    return columns
 
 
 def blank_columns(booster: xgboost.Booster) -> list[int]:

@@ -1,7 +1,7 @@
 """Showing XGBoost's callbacks what they would see in `xgboost.train`, and early stopping."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import xgboost
@@ -10,8 +10,8 @@ from dxgb.boosting.job import History, add_scores
 from dxgb.events import Scores
 
 
-class ModelView(xgboost.Booster):
-    """The whole model, put together only when a callback needs its trees.
+class ModelView:
+    """Stands in for the whole model, which is put together only when a callback needs its trees.
 
     Parameters that a callback sets go to the booster that is growing, and attributes to `notes`.
     """
@@ -19,7 +19,7 @@ class ModelView(xgboost.Booster):
     def __init__(
         self,
         growing: xgboost.Booster | None,
-        assemble: Callable[["ModelView"], xgboost.Booster] | None,
+        assemble: Callable[[ModelView], xgboost.Booster] | None,
         rounds: int,
         notes: Mapping[str, str],
     ) -> None:
@@ -38,9 +38,40 @@ class ModelView(xgboost.Booster):
             self._cached[1].set_param(self.settings)
         return self._cached[1]
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` takes it for a Booster, as XGBoost's own callbacks ask."""
+        return xgboost.Booster
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.whole(), name)
+
+    def __getitem__(self, rounds: Any) -> xgboost.Booster:
+        return self.whole()[rounds]
+
+    def __iter__(self) -> Iterator[xgboost.Booster]:
+        return iter(self.whole())
+
     @property
-    def handle(self) -> Any:  # type: ignore[override]
-        return self.whole().handle
+    def best_iteration(self) -> int:
+        return int(self._best("best_iteration"))
+
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
+    @property
+    def best_score(self) -> float:
+        return float(self._best("best_score"))
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
+
+    def _best(self, name: str) -> str:
+        if name not in self.notes:
+            raise AttributeError(f"{name} is only defined when early stopping is used.")
+        return self.notes[name]
 
     def num_boosted_rounds(self) -> int:
         return self.rounds
@@ -64,9 +95,6 @@ class ModelView(xgboost.Booster):
 
     def __reduce_ex__(self, _: Any) -> tuple[Any, ...]:
         return copy.copy, (self.whole(),)
-
-    def __del__(self) -> None:
-        """The handle is the assembled model's to free."""
 
 
 class Stopping:

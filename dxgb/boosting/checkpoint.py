@@ -77,12 +77,17 @@ class CheckpointFolder:
         for folder in self.others(identity):
             self._drop_if_finished(folder)
 
+    def remove(self, identity: str) -> None:
+        self._drop(self._folder(identity))
+
     def start_anew_if_finished(self, identity: str) -> None:
         self._drop_if_finished(self._folder(identity))
 
     def _drop_if_finished(self, folder: str) -> None:
-        if not self._files.exists(f"{folder}/{_FINISHED}"):
-            return
+        if self._files.exists(f"{folder}/{_FINISHED}"):
+            self._drop(folder)
+
+    def _drop(self, folder: str) -> None:
         # A recursive `rm` would take brackets for a pattern, and might match another folder.
         for path in sorted(self._files.find(folder), reverse=True):  # the rounds before the mark
             self._files.rm_file(path)

@@ -1,4 +1,4 @@
-"""What differs between XGBoost's releases, and what dxgb uses of it that is not documented."""
+"""Reading XGBoost's configuration and messages. docs/architecture.md lists what is undocumented here."""
 
 import ctypes
 import json
@@ -7,35 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import xgboost
-
-VERSION = tuple(int(part) for part in re.findall(r"\d+", xgboost.__version__)[:2])
-
-# With a base margin on the matrix, each round would replay all the trees before it.
-MARGIN_DEFEATS_CACHE = VERSION >= (3, 5)
-# The leaves or the intercept of absolute and quantile error are averages of each rank's own quantiles.
-AVERAGES_QUANTILES = VERSION < (3, 5)
-# The column sampler reads the seed once, when the tree updater is made.
-SAMPLER_KEEPS_SEED = VERSION < (3, 4)
-HAS_WORKER_PORT = "worker_port" in xgboost.collective.Config.__dataclass_fields__
-# Category names are cut by characters, not bytes, which garbles any outside ASCII.
-GARBLES_NAMES = VERSION < (3, 4)
-# Before that, names are stored and ordered as signed bytes.
-HAS_UTF8_NAMES = VERSION >= (3, 5)
 
 _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _COLLECTIVE_SOURCE = re.compile(r"src/collective/|/collective/\w+\.h|\[(comm|loop|socket|tracker)\.(cc|h):")
-
-
-def clear_base_margin(matrix: xgboost.DMatrix) -> None:
-    """A booster that has cached predictions for the matrix goes on from those."""
-    matrix.set_base_margin(np.empty(0, np.float32))
-
-
-def renew_updater(booster: xgboost.Booster) -> None:
-    """Loading a configuration makes a new tree updater and keeps the prediction cache."""
-    booster.load_config(booster.save_config())
 
 
 def configuration(booster: xgboost.Booster) -> dict[str, Any]:
@@ -66,7 +41,7 @@ def plain_message(text: object) -> str:
 def messages_to(receive: Callable[[str], None]) -> Iterator[None]:
     """Take what XGBoost would print on this thread."""
     callback = _LOG_CALLBACK(lambda message: receive(message.decode(errors="replace")))
-    library = xgboost.core._LIB  # type: ignore[attr-defined, unused-ignore]
+    library = xgboost.core._LIB  # type: ignore[attr-defined]
     library.XGBRegisterLogCallback(callback)
     try:
         yield

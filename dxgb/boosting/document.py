@@ -19,7 +19,7 @@ class Document:
     trees: list[bytes]
 
     @classmethod
-    def of(cls, booster: xgboost.Booster) -> "Document":
+    def of(cls, booster: xgboost.Booster) -> Document:
         text = bytes(booster.save_raw("json"))
         if _TREES not in text:
             return cls(json.loads(text), [])
@@ -46,10 +46,10 @@ class Document:
         """Whether more rounds only add trees: not so for dart and linear models."""
         return self.learner["gradient_booster"]["name"] == "gbtree" and not self.model.get("weight_drop")
 
-    def copy(self) -> "Document":
+    def copy(self) -> Document:
         return Document(json.loads(json.dumps(self.header)), list(self.trees))
 
-    def append(self, other: "Document") -> None:
+    def append(self, other: Document) -> None:
         """Add the rounds of a model that was boosted on this one's margins."""
         count = len(self.trees)
         self.trees += [_TREE_ID.sub(b'"id":%d' % (count + i), tree, 1) for i, tree in enumerate(other.trees)]

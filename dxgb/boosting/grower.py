@@ -9,14 +9,13 @@ import xgboost
 from dxgb.boosting import compat
 from dxgb.boosting.document import from_bytes, to_bytes
 from dxgb.boosting.job import Job, flatten
-from dxgb.boosting.margins import add_margins
 from dxgb.boosting.preparation import Prepared
 from dxgb.data.block import scramble
 from dxgb.data.fields import WEIGHT
 from dxgb.data.schema import Array
-from dxgb.errors import ClusterError
 
 Objective = Callable[[Array, xgboost.DMatrix], tuple[Any, Any]]
+_UNSET = np.empty(0, np.float32)  # an empty field is an absent one
 
 
 class Grower:
@@ -31,7 +30,7 @@ class Grower:
         if ready.intercept is not None:
             self._params["base_score"] = ready.intercept
         if ready.margins is None:
-            compat.clear_base_margin(self._matrix)
+            self._matrix.set_base_margin(_UNSET)  # a kept matrix may have an earlier call's
         else:
             self._matrix.set_base_margin(ready.margins)
         if self._row_keys is not None and objective is None and "base_score" not in self._params:
@@ -44,16 +43,12 @@ class Grower:
         key = scramble(scramble(np.array([self._seed % 2**63])) + np.uint64(number))[0]
         if self._job.recipe.is_random:
             self.booster.set_param({"seed": int(key >> np.uint64(33))})
-            if compat.SAMPLER_KEEPS_SEED and self.grown:
-                compat.renew_updater(self.booster)
         if self._row_keys is None:
             self.booster.update(self._matrix, self.grown, self._objective)
         else:
             limit = np.uint64(int(self._job.recipe.row_share * 2**64))
             self._grow_on(self._row_keys * (key | np.uint64(1)) < limit)
         self.grown += 1
-        if self.grown == 1 and self._relies_on_cache:
-            compat.clear_base_margin(self._matrix)
 
     @property
     def last_round(self) -> tuple[int, int]:
@@ -67,26 +62,6 @@ class Grower:
         """A model with these of the rounds grown, or all of a native one."""
         whole = self._job.recipe.native or (start, stop) == (0, self.booster.num_boosted_rounds())
         return to_bytes(self.booster if whole else self.booster[start:stop])
-
-    def check_cache(self) -> None:
-        """Keeping the cache is undocumented behaviour, so see on a few rows that it held."""
-        if not (self._relies_on_cache and self.grown) or self._ready.margins is None:
-            return
-        values = next(self._ready.train.batches())[:32]
-        rows = values.shape[0]
-        counted = slice(None) if self._weights is None else self._weights[:rows] > 0
-        truth = add_margins(self.booster, [values], self._ready.margins[:rows])
-        if truth is not None and not np.allclose(
-            self.margins()[:rows][counted], truth[counted], 1e-4, 1e-4, True
-        ):
-            raise ClusterError(
-                f"XGBoost {xgboost.__version__} lost the old model's margins, so the new trees would be "
-                "wrong. Use XGBoost 3.2 to 3.5, and report this to dxgb."
-            )
-
-    @property
-    def _relies_on_cache(self) -> bool:
-        return compat.MARGIN_DEFEATS_CACHE and self._ready.margins is not None and not self._job.recipe.native
 
     def _new_booster(self, changes: dict[str, Any], model: bytes | None = None) -> xgboost.Booster:
         pairs = flatten(self._params | changes, self._job.schema)
@@ -117,4 +92,4 @@ class Grower:
         try:
             self.booster.update(self._matrix, self.grown)
         finally:
-            self._matrix.set_weight(np.empty(0, np.float32) if self._weights is None else self._weights)
+            self._matrix.set_weight(_UNSET if self._weights is None else self._weights)

@@ -11,6 +11,7 @@ import xgboost
 from dxgb.boosting import attributes, dictionary
 from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.recipe import Recipe
+from dxgb.boosting.rerouting import treat_as_missing
 from dxgb.data.schema import Array, Schema
 from dxgb.events import Scores
 
@@ -50,7 +51,7 @@ class Job:
     schema: Schema  # what the trees are grown on
     full_schema: Schema  # with the categories that only validation sets have
     classes: pd.Index | None
-    missing: float | None
+    missing_codes: Mapping[int, int]  # by column, the category that is named as the missing value
     feature_weights: Array | None
     old_rounds: int
     old_attributes: Mapping[str, str]
@@ -71,7 +72,10 @@ class Job:
         if old is None and len(added) == 1 and not self.schema.categories:
             return self.sign(added[0], notes)
         document = splice([old.copy()] if old else [], added)
-        dictionary.treat_as_gaps(document, self.schema, self.full_schema)
+        treat_as_missing(document, self.full_schema, dictionary.appended_codes(self.schema, self.full_schema))
+        treat_as_missing(
+            document, self.full_schema, {column: [code] for column, code in self.missing_codes.items()}
+        )
         dictionary.write(document, self.full_schema)
         return self.sign(document.booster(), notes)
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import xgboost
 
@@ -11,6 +12,7 @@ from dxgb.boosting.agreement import Agreement
 from dxgb.boosting.checkpoint import CheckpointFolder
 from dxgb.boosting.document import from_bytes
 from dxgb.boosting.job import History, Segment, add_scores, merge_segments
+from dxgb.boosting.verification import MarginSample, verify
 from dxgb.errors import ClusterError
 from dxgb.events import EventLog, Notice, RoundFinished
 
@@ -23,6 +25,7 @@ class Ledger:
         self._segments: list[Segment] = []
         self._replacement: bytes | None = None
         self.warnings: dict[str, None] = {}  # XGBoost's, each once
+        self.samples: list[MarginSample] = []  # from the ranks that have finished the run
         self._round_seconds = 0.0
         self._saved, self._saved_at = 0, -float("inf")
         self._saving: asyncio.Task[None] | None = None
@@ -106,20 +109,30 @@ class Ledger:
         except Exception as error:  # the model, or the first error, matters more
             self._log.emit(Notice(str(error)))
 
+    async def discard(self) -> None:
+        """Remove this run's checkpoint, so that no later call builds on its rounds."""
+        if self._folder is not None:
+            await asyncio.gather(*filter(None, [self._saving]), return_exceptions=True)
+            with suppress(Exception):  # the reason for discarding it matters more
+                await asyncio.to_thread(self._folder.remove, self._agreement.identity)
+
     async def resume_point(self) -> Segment | None:
         if len(self._segments) < 2:
             return next(iter(self._segments), None)
         return await asyncio.to_thread(merge_segments, self._segments, self._job.recipe.native)
 
     def model(self) -> xgboost.Booster | None:
-        """The model so far."""
-        if self._replacement is not None:
-            booster = from_bytes(self._replacement)
-            return self._job.sign(booster, {name: str(v) for name, v in booster.attributes().items()})
+        """The model so far, checked against the ranks' margins if they have finished."""
         if not self._segments and self._agreement.old is None:
             return None
         notes = self._segments[-1].attributes if self._segments else {}
-        return self._job.assemble(self._agreement.old, [from_bytes(s.model) for s in self._segments], notes)
+        model = self._job.assemble(self._agreement.old, [from_bytes(s.model) for s in self._segments], notes)
+        for sample in self.samples if self.finished else ():
+            verify(model, sample)
+        if self._replacement is None:
+            return model
+        model = from_bytes(self._replacement)
+        return self._job.sign(model, {name: str(value) for name, value in model.attributes().items()})
 
     async def _save(self) -> None:
         if self._folder is None or self.rounds <= self._saved:

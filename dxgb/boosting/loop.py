@@ -17,10 +17,14 @@ from dxgb.boosting.peers import Peers
 from dxgb.boosting.preparation import Prepared, Start
 from dxgb.boosting.throttle import Throttle
 from dxgb.boosting.validation import Validation
+from dxgb.boosting.verification import MarginSample, SampledRows, verify
+from dxgb.data.fields import MARGIN
 from dxgb.data.schema import Array
+from dxgb.errors import WrongModelError
 from dxgb.events import Phase, Scores
 
 _SEGMENT_SECONDS = 0.5
+_EARLY_CHECK = 2  # after so many rounds of an attempt, so that a fault does not cost a whole run
 _SEGMENT_SHARE = 0.01  # of the time, at most
 
 
@@ -29,6 +33,7 @@ class Finish:
     margins: Array | None  # of the training rows
     validation_margins: dict[str, Array | None]
     replacement: bytes | None  # the model that a callback returned in place of the trained one
+    samples: list[MarginSample]  # for the client to check the whole model with
 
 
 class Loop:
@@ -49,6 +54,7 @@ class Loop:
         self._hooks = ready.hooks
         objective = self._hooks.objective and partial(self._call, self._hooks.objective)
         self._grower = Grower(job, ready, objective)
+        self._sampled = SampledRows(ready.train, "the training data")
         self._stopping = Stopping(job.early_stopping_rounds, job.maximize, job.old_rounds)
         notes = {**job.old_attributes, **(start.resumed.attributes if start.resumed else {})}
         self._view = ModelView(
@@ -75,6 +81,8 @@ class Loop:
                     break
                 if time.perf_counter() > self._next_segment:
                     self._send_rounds(self._sent)
+        except WrongModelError:
+            raise
         except Exception:
             if not self._job.recipe.native:  # dart may be halfway through reweighting its trees
                 self._send_rounds(self._sent)
@@ -95,8 +103,8 @@ class Loop:
             if self._peers.count == 1 and self._throttle.adjust(began, queued_seconds()):
                 self._grower.booster.set_param({"nthread": self._throttle.threads})
             self._grower.grow(self._job.old_rounds + number)
-            if self._grower.grown == 2:
-                self._grower.check_cache()
+            if self._grower.grown == _EARLY_CHECK:
+                self._verify_new_trees()
         self._view.rounds += 1
         with self._meter.phase(Phase.VALIDATION):
             self._scores.append(self._validate())
@@ -147,8 +155,8 @@ class Loop:
         self._next_segment = now + min(4, max(_SEGMENT_SECONDS, (now - began) / _SEGMENT_SHARE))
 
     def _finish(self) -> Finish:
-        self._grower.check_cache()
-        model: xgboost.Booster = self._view
+        samples = self._samples()
+        model: Any = self._view
         for callback in self._hooks.callbacks:
             model = self._call(callback.after_training, model)
         self._send_rounds(0, final=True)  # in one piece, which spares the client the splicing
@@ -158,7 +166,24 @@ class Loop:
             self._grower.margins() if reusable else None,
             {name: validation.margins for name, validation in self._validation.items()},
             self._peers.alone(to_bytes, model) if replaced else None,
+            samples,
         )
+
+    def _verify_new_trees(self) -> None:
+        sample = self._sampled.sample(self._ready.margins, self._grower.margins())
+        self._peers.alone(verify, self._grower.booster, sample)
+
+    def _samples(self) -> list[MarginSample]:
+        train = self._ready.train
+        if not self._grower.grown:
+            return []
+        samples = [self._sampled.sample(train.fields.get(MARGIN), self._grower.margins())]
+        for name, validation in self._validation.items():
+            shard, _ = self._ready.validation[name]
+            if shard is not train and validation.margins is not None:
+                rows = SampledRows(shard, f'the validation set "{name}"')
+                samples.append(rows.sample(shard.fields.get(MARGIN), validation.margins))
+        return samples
 
     @cached_property
     def _old(self) -> Document | None:

@@ -9,10 +9,9 @@ import xgboost
 
 from dxgb.boosting import compat
 from dxgb.boosting.document import Document
-from dxgb.boosting.recipe import QUANTILE_BASED
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.schema import Array
-from dxgb.data.shard import set_fields
+from dxgb.data.shard import Matrix, set_fields
 
 # XGBoost adds these up over the ranks before it divides. The others it averages, or leaves local.
 _SUMMED = {
@@ -58,9 +57,14 @@ class Scorer:
         self._metrics = [metric for metric in metrics if not (quick and metric == "auc")]
         self._booster = _treeless(params, outputs, self._metrics)
 
-    def score(self, margins: Array) -> dict[str, tuple[str, float]]:
-        """For each metric, the name that XGBoost reports it under and its value."""
+    def set_margins(self, margins: Array) -> None:
+        """Call it outside the collective."""
         self.matrix.set_base_margin(margins)
+        self._booster.reset()  # XGBoost does not promise that a new margin ends its cached predictions
+        self._booster.save_config()  # configures it now
+
+    def score(self) -> dict[str, tuple[str, float]]:
+        """For each metric, the name that XGBoost reports it under and its value."""
         line = self._booster.eval_set([(self.matrix, "data")]) if self._metrics else ""
         entries = [entry.removeprefix("data-").rpartition(":") for entry in line.split("\t")[1:]]
         scores = {m: (name, float(value)) for m, (name, _, value) in zip(self._metrics, entries, strict=True)}
@@ -69,7 +73,6 @@ class Scorer:
         return scores
 
     def predictions(self) -> Array:
-        """For the margins last scored."""
         return self._booster.predict(self.matrix)
 
 
@@ -96,8 +99,8 @@ def _is_plain_binary(params: Mapping[str, Any], fields: dict[str, Array]) -> boo
     )
 
 
-def _featureless(rows: int, threads: int) -> xgboost.DMatrix:
-    return xgboost.DMatrix(scipy.sparse.csr_matrix((rows, 1), dtype=np.float32), nthread=threads)
+def _featureless(rows: int, threads: int) -> Matrix:
+    return Matrix(scipy.sparse.csr_matrix((rows, 1), dtype=np.float32), nthread=threads)
 
 
 def _treeless(params: Mapping[str, Any], outputs: int, metrics: Sequence[str]) -> xgboost.Booster:
@@ -112,10 +115,7 @@ def _treeless(params: Mapping[str, Any], outputs: int, metrics: Sequence[str]) -
     with xgboost.config_context(verbosity=0):
         # XGBoost evaluates only a model that has had a round.
         booster = xgboost.Booster(kept, [seed])
-        if params["objective"] in QUANTILE_BASED:
-            booster.update(seed, 0)  # given gradients crash XGBoost 3.2 here
-        else:
-            booster.boost(seed, 0, grad=np.zeros((1, outputs)), hess=np.ones((1, outputs)))
+        booster.boost(seed, 0, grad=np.zeros((1, outputs)), hess=np.ones((1, outputs)))
         document = Document.of(booster)
         document.drop_trees()
         booster = document.booster()

@@ -10,6 +10,7 @@ import xgboost
 from dxgb.boosting import attributes, compat, dictionary
 from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.model_files import load_model, missing_value
+from dxgb.boosting.rerouting import treat_as_missing
 from dxgb.data.fields import class_names
 from dxgb.data.schema import Schema, extend, fill_blanks
 from dxgb.errors import InputError, listing
@@ -17,7 +18,7 @@ from dxgb.errors import InputError, listing
 
 class OldModel:
     def __init__(self, source: Any) -> None:
-        booster = load_model(source)
+        booster = dictionary.migrated(load_model(source))
         try:
             self.raw = to_bytes(booster)
         except xgboost.core.XGBoostError:
@@ -27,6 +28,7 @@ class OldModel:
         self.rounds = booster.num_boosted_rounds()
         self.stages = attributes.stages(booster)
         self.missing = missing_value(source, booster)
+        self.missing_categories = attributes.missing_categories(booster) or []
         names = attributes.classes(booster)
         self.classes: pd.Index | None = None if names is None else class_names(names)
         self.targets = attributes.targets(booster)
@@ -75,7 +77,7 @@ class OldModel:
     def for_ranks(self, schema: Schema, native: bool) -> tuple[Document, bytes]:
         """The model as it reads the codes of `schema`, and its bytes for the ranks."""
         document = self.document.copy()
-        dictionary.treat_as_gaps(document, self.schema, schema)
+        treat_as_missing(document, schema, dictionary.appended_codes(self.schema, schema))
         if document.trees == self.document.trees and not (native and schema.categories):
             return document, self.raw
         # XGBoost would not go on training a model that has names from a matrix that has only codes.

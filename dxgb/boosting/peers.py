@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xgboost
@@ -11,8 +11,6 @@ from xgboost import collective
 
 from dxgb.boosting.meter import Meter
 from dxgb.data.schema import Array
-
-Result = TypeVar("Result")
 
 
 class PeerLostError(Exception):
@@ -31,7 +29,9 @@ class Peers:
     def close(self) -> None:
         self._outside.shutdown()
 
-    def alone(self, function: Callable[..., Result], *arguments: Any, user_code: bool = False) -> Result:
+    def alone[Result](
+        self, function: Callable[..., Result], *arguments: Any, user_code: bool = False
+    ) -> Result:
         """Call XGBoost as one process would. The communicator belongs to this thread, so use another."""
         with self._meter.own_work(user_code=user_code):
             if self.count == 1:

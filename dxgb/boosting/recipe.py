@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dxgb.boosting import compat
 from dxgb.boosting.old_model import OldModel
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.summary import Summary
@@ -23,7 +22,6 @@ _ALIASES = {
     "n_jobs": "nthread",
 }
 _SAME_MARGINS = {"multi:softmax": "multi:softprob", "reg:linear": "reg:squarederror"}
-QUANTILE_BASED = ("reg:absoluteerror", "reg:quantileerror")
 _MEAN_INTERCEPT = (
     "reg:squarederror",
     "reg:logistic",
@@ -73,7 +71,7 @@ def normalise(params: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> P
         # Of two names for one parameter, XGBoost obeys the one that sorts last.
         obeyed = {_ALIASES.get(name, name): name for name in sorted(name for name, _ in pairs)}
         pairs = [(_ALIASES.get(name, name), value) for name, value in pairs if name in obeyed.values()]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"params is a {type(params).__name__}. Pass a dict of XGBoost's parameters."
         ) from None
@@ -140,7 +138,6 @@ def decide(
         or params.get("sampling_method", "uniform") != "uniform"
         or QID in widths
         or objective == "survival:cox"
-        or (objective in QUANTILE_BASED and compat.AVERAGES_QUANTILES)
     )
     share = float(params.get("subsample", 1)) if by_weights else 1.0
     return Recipe(params, native, share, _needs_one_rank(params, WEIGHT in widths))
@@ -174,9 +171,6 @@ def _needs_one_rank(params: Params, weighted: bool) -> str | None:
         "a linear booster does not share its updates": params.get("booster") == "gblinear",
         "the exact tree method needs all rows": params.get("tree_method") == "exact",
         "Cox regression compares each row with all others": objective == "survival:cox",
-        f"this XGBoost release averages each rank's quantiles for {objective}": (
-            objective in QUANTILE_BASED and compat.AVERAGES_QUANTILES
-        ),
         "XGBoost scales query weights on each rank alone": objective.startswith("rank:") and weighted,
         "XGBoost estimates position bias on each rank alone": (
             str(params.get("lambdarank_unbiased", 0)).lower() in ("1", "true")
@@ -200,7 +194,7 @@ def _check_ranges(params: Params) -> None:
     for name, valid, wanted in rules:
         try:
             fine = name not in params or valid(params[name])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             fine = False
         if not fine:
             raise InputError(f"{name} is {params[name]!r}. It must be {wanted}.")

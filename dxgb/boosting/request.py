@@ -110,7 +110,7 @@ def validation_sets(
         if isinstance(data, Dataset) and isinstance(labels, str):
             raise InputError(f'To name a validation set, pass eval_set={{"{labels}": dataset}}.')
         given = (data, labels, weights.get(name))
-        if all(map(_same, given, trained_on)):
+        if all(map(_same, given, trained_on, strict=True)):
             sets[str(name)] = train
         elif isinstance(data, Dataset):
             sets[str(name)] = as_dataset(*given, {})

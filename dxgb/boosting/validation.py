@@ -1,11 +1,9 @@
 """Scores on all rows of a validation set, whose features stay spread over the ranks."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
-import xgboost
 
 from dxgb.boosting.grower import Grower
 from dxgb.boosting.job import Job
@@ -46,8 +44,10 @@ class Validation:
         self.margins = self._advance(grower) if self._shard.rows else None
         shape = (self._shard.rows, self._outputs) if self._outputs > 1 else (self._shard.rows,)
         margins = np.empty(shape, np.float32) if self.margins is None else self.margins.reshape(shape)
-        scores = self._local.score(margins) if self._local else {}
-        custom = []
+        scores, custom = {}, []
+        if self._local:
+            self._peers.alone(self._local.set_margins, margins)
+            scores = self._local.score()
         if self._gathers:
             whole = self._peers.gather(margins, self._positions, self._total)
             gathered, custom = self._peers.share(self._whole and self._score_whole(self._whole, whole))
@@ -55,7 +55,8 @@ class Validation:
         return dict([*(scores[metric] for metric in self._metrics), *custom])
 
     def _score_whole(self, scorer: Scorer, margins: Array) -> Any:
-        scores, custom = self._peers.alone(scorer.score, margins), []
+        self._peers.alone(scorer.set_margins, margins)
+        scores, custom = self._peers.alone(scorer.score), []
         if metric := self._hooks.metric:
             # As in XGBoost, a metric sees margins if the objective is custom too.
             seen = margins if self._hooks.objective else self._peers.alone(scorer.predictions)
@@ -81,21 +82,12 @@ class Validation:
         shard = self._shard
         if shard is ready.train:
             return Grower.margins
-        native = self._job.recipe.native
-        if not shard.rows or (shard.nbytes > _RESIDENT_BYTES and not native):
+        # A native model may reweight its old trees, so that adding the last round would not do.
+        if not shard.rows or (shard.nbytes > _RESIDENT_BYTES and not self._job.recipe.native):
             return lambda grower: add_margins(
                 grower.booster, shard.batches(), self.margins, grower.last_round
             )
         matrix = self._peers.alone(build_matrix, shard, Storage.RAW, None, 0, ready.threads, bool)
-        predict = partial(xgboost.Booster.predict, data=matrix, output_margin=True, validate_features=False)
-        if native:  # it may have reweighted its old trees, so all of it is applied again
-            if self.margins is not None:
-                matrix.set_base_margin(self.margins)
-            return lambda grower: predict(grower.booster)
-
-        def add_last_round(grower: Grower) -> Array:
-            if self.margins is not None:
-                matrix.set_base_margin(self.margins)
-            return predict(grower.booster, iteration_range=grower.last_round)
-
-        return add_last_round
+        if self.margins is not None:
+            matrix.set_base_margin(self.margins)
+        return lambda grower: grower.booster.predict(matrix, output_margin=True, validate_features=False)

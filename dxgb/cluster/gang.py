@@ -21,6 +21,7 @@ from dxgb.errors import AttemptError, ClusterError, listing
 from dxgb.events import Phase, RankReported
 
 _TICK_SECONDS = 0.25
+_REPORT_SECONDS = 1
 _LATE_SECONDS = 2  # before a wait is worth a message
 _LAST_WORDS_SECONDS = 2
 
@@ -105,12 +106,14 @@ class Gang:
         return self._reports[address].stage if address in self._reports else Stage.QUEUED
 
     async def _follow(self, address: str) -> None:
-        patience = 0.5 if address == self._addresses[0] else 1.0
         try:
             while (seen := self._stage(address)) is not Stage.ENDED:
-                report = (await self._session.tell([address], "report", self._name, seen, patience))[address]
+                report = (await self._session.tell([address], "report", self._name, seen, _REPORT_SECONDS))[
+                    address
+                ]
                 self._reports[address] = report
                 self._ledger.take(report.segments, report.messages, report.replacement)
+                self._ledger.samples += report.samples
                 self._session.log.emit(RankReported(self._number, address, report.status))
                 self._news.set()
         except Exception as error:

@@ -55,6 +55,7 @@ class Launcher:
             supply.place(addresses)
         most = int(self._recipe.params.get("nthread", 0))
         threads = {seat.worker.address: most if most > 0 else seat.threads for seat in self._seats}
+        self._ledger.samples = []
         gang = Gang(self._session, number, threads, self._ledger)
         try:
             try:

@@ -5,10 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-import xgboost
-
 from dxgb import config
-from dxgb.boosting import compat
 from dxgb.cluster.collective import Invitation
 from dxgb.cluster.session import Session
 from dxgb.errors import ClusterError, InputError
@@ -59,11 +56,6 @@ async def _worker_ports(session: Session, addresses: Sequence[str]) -> dict[str,
         raise InputError(f'dxgb.worker-port is "{setting}". Give a port, or a range such as "9100:9107".')
     if not int(first):
         return dict.fromkeys(addresses, 0)
-    if not compat.HAS_WORKER_PORT:
-        raise ClusterError(
-            f"dxgb.worker-port is set, but XGBoost {xgboost.__version__} cannot choose a rank's port. "
-            "Upgrade XGBoost, or set it to 0."
-        )
     hosts = defaultdict(list)
     ports: dict[str, int] = {}
     for address in addresses:

@@ -5,10 +5,11 @@ import pickle
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import cloudpickle
 import xgboost
@@ -20,6 +21,7 @@ from dxgb.boosting.loop import Loop
 from dxgb.boosting.meter import Meter
 from dxgb.boosting.peers import PeerLostError, Peers
 from dxgb.boosting.preparation import Holding, Layout, Start, prepare
+from dxgb.boosting.verification import MarginSample
 from dxgb.cluster import allocator
 from dxgb.cluster.collective import Invitation, Membership
 from dxgb.events import RankStatus
@@ -56,6 +58,7 @@ class Report:
     error: bytes | None = None  # pickled; the cause of a failure, if it lies with this rank
     broken: str | None = None  # why the rank ended early, if the cause lies elsewhere
     replacement: bytes | None = None
+    samples: Sequence[MarginSample] = ()
 
 
 class _StoppedError(Exception):
@@ -73,7 +76,7 @@ class Rank:
         self._stage = Stage.QUEUED
         self._segments: deque[Segment] = deque()
         self._messages: deque[str] = deque(maxlen=1000)
-        self._outcome: dict[str, bytes | str | None] = {}
+        self._outcome: dict[str, Any] = {}
         self._invitation: Invitation | None = None
         self._released, self._stopped = threading.Event(), threading.Event()
         self._changed, self._loop = asyncio.Event(), asyncio.get_running_loop()
@@ -88,10 +91,10 @@ class Rank:
         self._released.set()
 
     async def report(self, seen: Stage, patience: float) -> Report:
-        """Answers as soon as the rank is past the stage last seen."""
+        """Answers as soon as the rank is past the stage last seen, or has new rounds."""
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                while self._stage <= seen:
+                while self._stage <= seen and not self._segments:
                     await self._changed.wait()
                     self._changed.clear()
         stage = self._stage  # read first: a rank that has ended has sent everything
@@ -99,7 +102,7 @@ class Rank:
         messages = [self._messages.popleft() for _ in range(len(self._messages))]
         report = Report(stage, self._meter.status(), segments, messages)
         if stage is Stage.ENDED:
-            return replace(report, **self._outcome)  # type: ignore[arg-type]
+            return replace(report, **self._outcome)
         if self._invitation and self._membership.is_cut_off(seconds := self._invitation.patience):
             return replace(report, broken=f"a link to another worker carried nothing for {seconds:g} s")
         return report
@@ -146,9 +149,9 @@ class Rank:
                 stack.enter_context(self._membership.joined(self._invitation))
             self._enter(Stage.CONNECTED)
             peers = stack.enter_context(closing(Peers(self._meter)))
-            loop = Loop(job, start, ready, peers, self._meter, self._segments.append, self._check)
+            loop = Loop(job, start, ready, peers, self._meter, self._hand_over, self._check)
             finish = stack.enter_context(closing(loop)).run()
-        self._outcome = {"replacement": finish.replacement}
+        self._outcome = {"replacement": finish.replacement, "samples": finish.samples}
         if finish.margins is not None:
             for name, holding in validation.items():
                 holding.margins[self._orders.run] = finish.validation_margins[name]
@@ -162,6 +165,13 @@ class Rank:
 
     def _enter(self, stage: Stage) -> None:
         self._stage = stage
+        self._wake_report()
+
+    def _hand_over(self, segment: Segment) -> None:
+        self._segments.append(segment)
+        self._wake_report()
+
+    def _wake_report(self) -> None:
         with suppress(RuntimeError):  # the worker's loop has closed
             self._loop.call_soon_threadsafe(self._changed.set)
 

@@ -43,7 +43,7 @@ class Freed:
     nbytes: int = 0
     dry_run: bool = False
 
-    def __add__(self, other: "Freed") -> "Freed":
+    def __add__(self, other: Freed) -> Freed:
         return Freed(self.folders + other.folders, self.nbytes + other.nbytes, self.dry_run or other.dry_run)
 
     def __bool__(self) -> bool:

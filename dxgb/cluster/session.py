@@ -6,7 +6,7 @@ import uuid
 import weakref
 from collections.abc import Collection, Coroutine, Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from distributed import Client, Future
 
@@ -17,12 +17,11 @@ from dxgb.cluster.station import versions
 from dxgb.errors import AttemptError, ClusterError, listing
 from dxgb.events import EventLog, Notice, Phase, Waiting
 
-Result = TypeVar("Result")
 _BEAT_SECONDS = 0.5
 _QUIET_SECONDS = 8
 _WIND_DOWN_SECONDS = 5
 
-_installed: "weakref.WeakSet[Client]" = weakref.WeakSet()
+_installed: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
 class Session:
@@ -36,7 +35,7 @@ class Session:
         self._greeted: set[str] = set()
         self._reason = ""
 
-    async def supervise(self, work: Coroutine[Any, Any, Result]) -> Result:
+    async def supervise[Result](self, work: Coroutine[Any, Any, Result]) -> Result:
         """Do `work` while the lease is renewed and silent workers are given up. Then leave nothing behind."""
         working = asyncio.ensure_future(self._after_first_beat(work))
         beating = asyncio.ensure_future(self._keep_beating())
@@ -104,7 +103,7 @@ class Session:
             self._reason = reason
             self.log.emit(Waiting(reason))
 
-    async def _after_first_beat(self, work: Coroutine[Any, Any, Result]) -> Result:
+    async def _after_first_beat[Result](self, work: Coroutine[Any, Any, Result]) -> Result:
         await self.refresh()
         return await work
 

@@ -181,7 +181,7 @@ class Station:
             for piece, position, digest in zip(share.pieces, share.positions, share.digests, strict=True)
         ]
         job = attempt.rank.job
-        holding = Holding(share.key, Shard(spans, job.schema, job.classes, job.missing))
+        holding = Holding(share.key, Shard(spans, job.schema, job.classes, job.missing_codes))
         if share.slot[0] in self._owners:
             self._holdings[share.slot] = holding
         return holding

@@ -152,6 +152,6 @@ class Supply:
             raise RecoveryError("the data was scattered or cancelled, so Dask cannot compute it again")
 
 
-def _forget(client: "weakref.ref[Client]", token: str) -> None:
+def _forget(client: weakref.ref[Client], token: str) -> None:
     if (alive := client()) is not None:
         forget_later(alive, token)

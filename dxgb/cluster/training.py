@@ -25,7 +25,7 @@ from dxgb.cluster.sizing import WorkerInfo
 from dxgb.cluster.supply import Supply
 from dxgb.data import bins
 from dxgb.data.dataset import Kept
-from dxgb.errors import AttemptError, ChangedDataError, ClusterError, RecoveryError
+from dxgb.errors import AttemptError, ChangedDataError, ClusterError, RecoveryError, WrongModelError
 from dxgb.events import AttemptFailed, DataSurveyed, EventLog, Phase
 
 
@@ -55,13 +55,14 @@ class Training:
     async def run(self) -> Outcome:
         try:
             ledger = await self._session.supervise(self._steps())
+            outcome = await asyncio.to_thread(self._outcome, ledger)
         except BaseException as error:
             await self._fail(error)
         finally:
             for dataset in self._request.temporary:
                 dataset.kept = Kept()  # the session has told the workers
         await ledger.flush(succeeded=True)
-        return await asyncio.to_thread(self._outcome, ledger)
+        return outcome
 
     async def _steps(self) -> Ledger:
         request, session, log = self._request, self._session, self._log
@@ -155,6 +156,9 @@ class Training:
 
     async def _fail(self, error: BaseException) -> NoReturn:
         """Save what is finished. If workers were lost on the way, say so, and hand over the model so far."""
+        if self._ledger is not None and isinstance(error, WrongModelError):
+            await self._ledger.discard()
+            raise error
         if self._ledger is not None:
             await self._ledger.flush(succeeded=False)
         if not isinstance(error, RecoveryError) and not (isinstance(error, ClusterError) and self._failures):

@@ -1,1 +1,1 @@
-"""One module a command. Each imports Dask and XGBoost only when it runs, so that `--help` is quick."""
+"""One module a command. Each imports Dask and XGBoost lazily, so that `--help` is quick."""

@@ -2,6 +2,8 @@
 
 import click
 
+lazy from dxgb.cluster.scratch import clean_worker_space
+
 
 @click.command()
 @click.argument("directory", required=False)
@@ -11,6 +13,4 @@ def clean(directory: str | None, dry_run: bool) -> None:
 
     They are looked for in DIRECTORY, or else in the working directory and Dask's temporary directory.
     """
-    from dxgb.cluster.scratch import clean_worker_space
-
     click.echo(str(clean_worker_space(directory, dry_run=dry_run)))

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import click
+lazy import dask
+lazy from distributed import Client
 
 from dxgb.errors import ClusterError
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-Command = TypeVar("Command", bound=Callable[..., Any])
+lazy from dxgb.cluster.connection import current_client, embedded_client
+lazy from dxgb.config import timeout
 
 
-def cluster_options(command: Command) -> Command:
+def cluster_options[Command: Callable[..., Any]](command: Command) -> Command:
     """Adds `scheduler` and `workers`, the arguments of `connect`."""
     workers = click.option(
         "--workers",
@@ -38,19 +37,13 @@ def _only_one(context: click.Context, _: click.Parameter, value: object) -> obje
 
 
 @contextmanager
-def connect(scheduler: str | None, workers: int | None) -> Iterator["Client"]:
+def connect(scheduler: str | None, workers: int | None) -> Iterator[Client]:
     """With neither argument: Dask's current client, else its configured scheduler, else an embedded one."""
     with _client(scheduler, workers) as client:
         yield client
 
 
-def _client(scheduler: str | None, workers: int | None) -> AbstractContextManager["Client"]:
-    import dask
-    from distributed import Client
-
-    from dxgb.cluster.connection import current_client, embedded_client
-    from dxgb.config import timeout
-
+def _client(scheduler: str | None, workers: int | None) -> AbstractContextManager[Client]:
     if scheduler is None and workers is None:
         if (current := current_client()) is not None:
             return nullcontext(current)

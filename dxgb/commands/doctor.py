@@ -3,6 +3,8 @@
 import click
 
 from dxgb.commands.connecting import cluster_options, connect
+lazy from dxgb.doctor.checks import Level
+lazy from dxgb.doctor.examination import examine
 
 _COLORS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -15,9 +17,6 @@ def doctor(scheduler: str | None, workers: int | None) -> None:
     It looks at versions, a real allreduce, threads, memory and scratch space, and changes nothing. The exit
     status is 1 if it finds a problem, and 0 if it has only warnings.
     """
-    from dxgb.doctor.checks import Level
-    from dxgb.doctor.examination import examine
-
     with connect(scheduler, workers) as client:
         checks = examine(client)
     for check in checks:

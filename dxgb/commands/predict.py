@@ -1,11 +1,29 @@
 """`dxgb predict`."""
 
+import math
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import click
+lazy import numpy as np
+lazy import pandas as pd
+lazy import pyarrow as pa
+lazy import xgboost
 
-from dxgb.commands.connecting import cluster_options
+import dxgb
+from dxgb.commands.connecting import cluster_options, connect
 from dxgb.commands.options import decimal_option, ignore_option
+from dxgb.errors import InputError
+lazy from dxgb.boosting import attributes, compat
+lazy from dxgb.boosting.model_files import last_round, load_model
+lazy from dxgb.commands.features import DECIMAL_MARKS, model_features
+lazy from dxgb.commands.tasks import map_on, partitions_in_order
+lazy from dxgb.data.files.columns import Column, Kind
+lazy from dxgb.data.files.locations import locate
+lazy from dxgb.data.files.reading import Table
+lazy from dxgb.data.files.writing import Output
+lazy from dxgb.report.wording import counted, redacted
 
 
 @click.command()
@@ -30,6 +48,90 @@ def predict(**options: Any) -> None:
     DATA is a file, a folder or a glob, on a disk or at an fsspec URL. The output has one row for each of its
     rows, in order.
     """
-    from dxgb.commands.predicting import Predicting
-
     Predicting(**options).run()
+
+
+@dataclass(frozen=True)
+class Predicting:
+    model: str
+    data: str
+    output: str
+    ids: tuple[str, ...]
+    margin: bool
+    shap: bool
+    ignore: tuple[str, ...]
+    decimal: str | None
+    scheduler: str | None
+    workers: int | None
+
+    def run(self) -> None:
+        if self.margin and self.shap:
+            raise click.UsageError("--margin and --shap are different outputs. Give one of them.")
+        booster = load_model(self.model)
+        table = Table(self.data, DECIMAL_MARKS[self.decimal])
+        features = model_features(booster, table, [*self.ids, *self.ignore])
+        # An id may be a feature too, and is then read twice: as it is written, and as the model knows it.
+        ids = [Column(name, Kind.VERBATIM, alias=f"<id> {name}") for name in dict.fromkeys(self.ids)]
+        table.check([*features, *ids])
+        output = Output(self.output, inputs=[*table.files, locate(self.model)])
+        heading = _Heading.of(booster, features, "margin" if self.margin else "shap" if self.shap else None)
+        with connect(self.scheduler, self.workers) as client:
+            frame = table.read([*features, *ids], partial(map_on, client))
+            values = dxgb.predict(
+                client,
+                booster,
+                frame[[column.name for column in features]],
+                output_margin=self.margin,
+                pred_contribs=self.shap,
+                iteration_range=(0, last_round(self.model, booster)),
+            )
+            finish = partial(_rows, ids=ids, heading=heading)
+            rows = output.write_table(partitions_in_order(client, finish, frame, values))
+        click.echo(f"Wrote {counted(rows, 'row')} to {redacted(self.output)}.", err=True)
+
+
+@dataclass(frozen=True)
+class _Heading:
+    """What the columns of a model's output mean."""
+
+    prefix: str | None  # None for plain predictions
+    objective: str
+    classes: list[Any] | None
+    features: list[str]
+
+    @classmethod
+    def of(cls, booster: xgboost.Booster, features: list[Column], prefix: str | None) -> _Heading:
+        objective = compat.configuration(booster)["objective"]["name"]
+        return cls(prefix, objective, attributes.classes(booster), [column.name for column in features])
+
+    def columns(self, values: Any) -> dict[str, Any]:
+        if self.prefix is None and self.classes is not None:
+            return self._classified(values, self.classes)
+        # Each class's SHAP values follow the class before.
+        shap = self.prefix == "shap"
+        count = values.shape[1] // (len(self.features) + 1 if shap else 1)
+        names = []
+        for output in [""] if count == 1 else [f"_{name}" for name in self.classes or range(count)]:
+            if shap:
+                names += [*(f"shap{output}_{feature}" for feature in self.features), f"bias{output}"]
+            else:
+                names.append(f"{self.prefix or 'prediction'}{output}")
+        return dict(zip(names, values.T, strict=True))
+
+    def _classified(self, values: Any, classes: list[Any]) -> dict[str, Any]:
+        if self.objective in ("multi:softmax", "binary:hinge"):
+            return {"prediction": pa.array(classes).take(values[:, 0].astype(int))}
+        if self.objective == "binary:logitraw":
+            return {"prediction": pa.array(classes).take((values[:, 0] > 0).astype(int))}
+        shares = np.hstack([1 - values, values]) if values.shape[1] == 1 else values
+        shares = shares[:, : len(classes)]
+        probabilities = {f"probability_{name}": shares[:, index] for index, name in enumerate(classes)}
+        return {"prediction": pa.array(classes).take(shares.argmax(axis=1)), **probabilities}
+
+
+def _rows(frame: pd.DataFrame, values: Any, ids: list[Column], heading: _Heading) -> Any:
+    predicted = heading.columns(np.asarray(values).reshape(len(frame), math.prod(values.shape[1:])))
+    for column in ids:
+        if column.name in predicted:
+            raise InputError(f"The id column {column.name!r} has the name of a column of results. Rename it.")
+    return pa.table({column.name: pa.array(frame[column.alias]) for column in ids} | predicted)

@@ -1,13 +1,31 @@
 """`dxgb train`."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import click
+lazy import pandas as pd
+lazy import xgboost
+lazy from distributed import Client
 
-from dxgb.commands.connecting import cluster_options
+import dxgb
+from dxgb.commands.connecting import cluster_options, connect
 from dxgb.commands.options import decimal_option, ignore_option
+from dxgb.errors import InputError, RecoveryError, listing
+lazy from dxgb.boosting import attributes
+lazy from dxgb.boosting.document import Document
+lazy from dxgb.boosting.job import History
+lazy from dxgb.boosting.model_files import load_model
+lazy from dxgb.commands.features import DECIMAL_MARKS, model_features
+lazy from dxgb.commands.tasks import map_on
+lazy from dxgb.data.files.columns import Column, Kind
+lazy from dxgb.data.files.reading import Table
+lazy from dxgb.data.files.writing import Output
+lazy from dxgb.report.wording import counted, redacted
 
 
 def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -77,6 +95,166 @@ def train(**options: Any) -> None:
     DATA is a file, a folder or a glob, on a disk or at an fsspec URL. Every column that no option names is a
     feature.
     """
-    from dxgb.commands.training import Training
-
     Training(**options).run()
+
+
+@dataclass(frozen=True)
+class Training:
+    data: str
+    label: str
+    params: dict[str, Any]
+    rounds: int
+    valid: tuple[str, ...]
+    early_stopping: int | None
+    weight: str | None
+    qid: str | None
+    ignore: tuple[str, ...]
+    categorical: tuple[str, ...]
+    decimal: str | None
+    warm_start: str | None
+    model: str
+    checkpoint: str | None
+    report: str | None
+    quiet: bool
+    scheduler: str | None
+    workers: int | None
+
+    def run(self) -> None:
+        if self.early_stopping and not self.valid:
+            raise click.UsageError("--early-stopping needs data to score. Add --valid DATA.")
+        old = None if self.warm_start is None else load_model(self.warm_start)
+        tables = [Table(place, DECIMAL_MARKS[self.decimal]) for place in (self.data, *self.valid)]
+        fields = self._fields(tables[0], old)
+        columns = [*self._features(tables[0], fields, old), *fields.values()]
+        for table in tables:
+            table.check(columns)
+        output = Output(self.model, inputs=[file for table in tables for file in table.files])
+        history: History = {}
+        with connect(self.scheduler, self.workers) as client, ExitStack() as stack:
+            if self.report is not None:
+                stack.enter_context(dxgb.performance_report(self.report))
+            datasets = [stack.enter_context(d) for d in self._datasets(client, tables, columns, fields, old)]
+            with self._keeping_unfinished(output):
+                booster = dxgb.train(
+                    client,
+                    self.params,
+                    datasets[0],
+                    evals_result=history,
+                    num_boost_round=self.rounds,
+                    xgb_model=old,
+                    eval_set=datasets[1:] or None,
+                    early_stopping_rounds=self.early_stopping,
+                    verbose_eval=not self.quiet,
+                    n_workers=self.workers,
+                    checkpoint=self.checkpoint,
+                )
+            kept = _up_to_best(booster) if self.early_stopping else booster
+            _save(kept, output)
+        dropped = booster.num_boosted_rounds() - kept.num_boosted_rounds()
+        click.echo(_outcome(kept, redacted(self.model), history, dropped))
+
+    @contextmanager
+    def _keeping_unfinished(self, output: Output) -> Iterator[None]:
+        """Saves the rounds of a run that lost too many workers, but never under a finished model's name."""
+        try:
+            yield
+        except RecoveryError as error:
+            if error.model is None:
+                raise
+            place = f"{self.model}.unfinished{output.suffix}"
+            _save(error.model, Output(place))
+            raise RecoveryError(f"{error} The model so far is saved as {redacted(place)}.") from error
+
+    def _fields(self, table: Table, old: xgboost.Booster | None) -> dict[str, Column]:
+        """The columns that are not features, by their argument of `Dataset`."""
+        label = Column(table.find(self.label))
+        classes = (attributes.classes(old) if old is not None else None) or []
+        if any(isinstance(name, str) for name in classes):
+            label = replace(label, kind=Kind.CATEGORY, known=tuple(classes))
+        elif old is None and label.name in map(table.find, self.categorical):
+            label = replace(label, kind=Kind.CATEGORY)
+        fields = {"labels": label}
+        if self.weight is not None:
+            fields["weight"] = Column(table.find(self.weight), Kind.NUMBER)
+        if self.qid is not None:
+            fields["qid"] = Column(table.find(self.qid), Kind.CATEGORY)
+        if len({column.name for column in fields.values()}) < len(fields):
+            raise click.UsageError("--label, --weight and --qid must name different columns.")
+        return fields
+
+    def _features(self, table: Table, fields: dict[str, Column], old: xgboost.Booster | None) -> list[Column]:
+        not_features = [*(column.name for column in fields.values()), *self.ignore]
+        names = table.others(not_features)
+        if old is None:
+            if not names:
+                raise InputError(f"{table.files[0].path} has no columns left for features. Add some.")
+            categorical = set(map(table.find, self.categorical))
+            return [Column(name, Kind.CATEGORY if name in categorical else Kind.ANY) for name in names]
+        features = model_features(old, table, not_features)
+        if taken := [column.name for column in features if table.find(column.name) not in names]:
+            raise InputError(
+                f"The old model has {listing(taken)} among its features, so they must stay that."
+            )
+        if extra := table.others([*not_features, *(column.name for column in features)]):
+            raise InputError(
+                f"The data has columns that the old model lacks: {listing(extra)}. Leave them out with "
+                "--ignore, or train a new model."
+            )
+        return features
+
+    def _datasets(
+        self,
+        client: Client,
+        tables: list[Table],
+        columns: list[Column],
+        fields: dict[str, Column],
+        old: xgboost.Booster | None,
+    ) -> list[dxgb.Dataset]:
+        mapper = partial(map_on, client)
+        frame = tables[0].read(columns, mapper, ignored=self.ignore)
+        alike = [_as_read(column, frame.dtypes[column.name]) for column in columns]
+        frames = [frame, *(table.read(alike, mapper) for table in tables[1:])]
+        options: dict[str, Any] = {argument: column.name for argument, column in fields.items()}
+        if old is not None:
+            named = attributes.classes(old) is not None
+        else:
+            named = frame.dtypes[options["labels"]].kind == "b" and "objective" not in self.params
+        return [dxgb.Dataset(each, classes="infer" if named else None, **options) for each in frames]
+
+
+def _save(booster: xgboost.Booster, output: Output) -> None:
+    with output.open() as stream:
+        stream.write(booster.save_raw("json" if output.suffix == ".json" else "ubj"))
+
+
+def _as_read(column: Column, dtype: Any) -> Column:
+    """Validation data must read a column as the training data turned out to have it."""
+    if column.kind is not Kind.ANY:
+        return column
+    return replace(column, kind=Kind.TEXT if pd.api.types.is_string_dtype(dtype) else Kind.NUMBER)
+
+
+def _up_to_best(booster: xgboost.Booster) -> xgboost.Booster:
+    """Without the rounds after the best, so that every reader and the next warm start use the best."""
+    dropped = booster.num_boosted_rounds() - booster.best_iteration - 1
+    document = Document.of(booster)
+    if not dropped or not document.is_additive:
+        return booster
+    model = document.model
+    model["iteration_indptr"] = model["iteration_indptr"][:-dropped]
+    count = model["iteration_indptr"][-1]
+    document.trees, model["tree_info"] = document.trees[:count], model["tree_info"][:count]
+    model["gbtree_model_param"]["num_trees"] = str(count)
+    stages = attributes.stages(booster)
+    stages[-1]["rounds"] -= dropped
+    document.learner["attributes"][attributes.STAGES] = json.dumps(stages)
+    return document.booster()
+
+
+def _outcome(booster: xgboost.Booster, place: str, history: History, dropped: int) -> str:
+    facts = [counted(booster.num_boosted_rounds(), "round"), counted(booster.num_features(), "feature")]
+    if (classes := attributes.classes(booster)) is not None:
+        facts.append(f"classes {listing(classes)}")
+    for name, metrics in history.items():
+        facts += [f"{name}-{metric} {scores[-1 - dropped]:.6g}" for metric, scores in metrics.items()]
+    return f"Saved {place}: {'; '.join(facts)}."

@@ -5,16 +5,21 @@ import signal
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from dxgb.commands.predict import predict
 from dxgb.commands.train import train
 from dxgb.errors import ClusterError, InputError
-
-if TYPE_CHECKING:
-    from dxgb.yarn.staging import Staging
+lazy from dxgb.yarn.application import has_ended
+lazy from dxgb.yarn.causes import explain
+lazy from dxgb.yarn.hadoop import check_installation, connect
+lazy from dxgb.yarn.logs import logs_command
+lazy from dxgb.yarn.request import Request
+lazy from dxgb.yarn.spec import build_spec, to_yaml
+lazy from dxgb.yarn.staging import Staging
+lazy from dxgb.yarn.submission import run_attached
 
 _JOBS = {"train": train, "predict": predict}
 
@@ -106,12 +111,6 @@ def submit(
 
     JOB comes after --. It is `train ...`, `predict ...`, or a Python script with its arguments.
     """
-    from dxgb.yarn.hadoop import connect
-    from dxgb.yarn.request import Request
-    from dxgb.yarn.spec import build_spec, to_yaml
-    from dxgb.yarn.staging import Staging
-    from dxgb.yarn.submission import run_attached
-
     staging = Staging(attached=not detach, files=list(options.pop("files")))
     staged = _stage(list(job), staging)
     spec = build_spec(Request(files=staging.files, **options), staged, attached=not detach)
@@ -126,7 +125,7 @@ def submit(
             raise click.exceptions.Exit(run_attached(hadoop, spec, staging.returns))
 
 
-def _stage(job: list[str], staging: "Staging") -> list[str]:
+def _stage(job: list[str], staging: Staging) -> list[str]:
     """The job as its container must run it. A mistake in it is caught here, before any wait in a queue."""
     name, *arguments = job
     if name.endswith(".py"):
@@ -170,10 +169,6 @@ def status(application: str, **login: str | None) -> None:
 
     If it failed or was killed, print the cause too, and exit with 1.
     """
-    from dxgb.yarn.application import has_ended
-    from dxgb.yarn.causes import explain
-    from dxgb.yarn.hadoop import connect
-
     with connect(**login) as hadoop:
         report = hadoop.report(application)
     state = str(report.final_status if has_ended(report) else report.state)
@@ -198,9 +193,6 @@ def logs(application: str) -> None:
 
     What the job printed is in job.stdout and job.stderr.
     """
-    from dxgb.yarn.hadoop import check_installation
-    from dxgb.yarn.logs import logs_command
-
     check_installation()
     raise click.exceptions.Exit(subprocess.run(logs_command(application)).returncode)
 
@@ -211,8 +203,6 @@ def logs(application: str) -> None:
 @_whole_messages()
 def kill(application: str, **login: str | None) -> None:
     """End an application and all its containers."""
-    from dxgb.yarn.hadoop import connect
-
     with connect(**login) as hadoop:
         hadoop.kill(application)
         click.echo(f"{application} has ended as {hadoop.report(application).final_status}")

@@ -58,16 +58,16 @@ class Block:
     def read_fields(self, start: int = 0, stop: int | None = None) -> dict[str, Array]:
         return {name: self.fields.read(name, start, stop) for name in self.fields.names if name in NOUNS}
 
-    def holding(self, values: Values, fields: Mapping[str, Array], **changes: Any) -> "Block":
+    def holding(self, values: Values, fields: Mapping[str, Array], **changes: Any) -> Block:
         """A block like this one with other rows."""
         return replace(
             self, rows=values.shape[0], features=spool_values(values), fields=Spool(fields), **changes
         )
 
-    def slice(self, start: int, stop: int) -> "Block":
+    def slice(self, start: int, stop: int) -> Block:
         return self.holding(self.values(start, stop), self.read_fields(start, stop))
 
-    def take(self, rows: Array) -> "Block":
+    def take(self, rows: Array) -> Block:
         fields = {name: array[rows] for name, array in self.read_fields().items()}
         return self.holding(self.values()[rows], fields, texts={})
 

@@ -47,7 +47,7 @@ class Schema:
     def blank(self) -> list[int]:
         return [index for index, kind in enumerate(self.types or ()) if kind == BLANK]
 
-    def settled(self) -> "Schema":
+    def settled(self) -> Schema:
         """As XGBoost is told it: a column of gaps counts as numbers."""
         return replace(self, types=self.types and tuple(kind or "float" for kind in self.types))
 
@@ -153,17 +153,14 @@ def _check_column(model: Schema, index: int, data: Schema, source: int, what: st
 class Recoder:
     """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes a gap.
 
-    So does the one whose code is `missing`, since plain XGBoost will take it for one.
+    So do `missing_codes`, which are given by column of `model`.
     """
 
-    def __init__(self, model: Schema, data: Schema, missing: float | None = None) -> None:
-        self._model, self._missing = model, missing
+    def __init__(self, model: Schema, data: Schema, missing_codes: Mapping[int, int] = frozendict()) -> None:
+        self._model, self._missing_codes = model, missing_codes
         self._sources = match_columns(model, data, "The data")
         self._codes: dict[int, Array] = {}
         self._by_value: list[int] = []
-        self._hidden = [
-            i for i, known in model.categories.items() if missing is not None and 0 <= missing < len(known)
-        ]
         for index, known in model.categories.items():
             seen = data.categories.get(self._sources[index])
             if seen is not None and not known[: len(seen)].equals(seen):
@@ -174,14 +171,14 @@ class Recoder:
     def __call__(self, values: Values) -> Values:
         if isinstance(self._sources, list):
             values = values[:, self._sources]
-        elif self._codes or self._by_value or self._hidden:
+        elif self._codes or self._by_value or self._missing_codes:
             values = values.copy()
         for index, codes in self._codes.items():
             values[:, index] = codes[np.fmin(values[:, index], len(codes) - 1).astype(np.intp)]
         for index in self._by_value:
             values[:, index] = _as_codes(self._model.categories[index].get_indexer(values[:, index]))
-        for index in self._hidden if isinstance(values, np.ndarray) else ():
-            values[values[:, index] == self._missing, index] = np.nan
+        for index, code in self._missing_codes.items() if isinstance(values, np.ndarray) else ():
+            values[values[:, index] == code, index] = np.nan
         return values
 
 

@@ -1,11 +1,11 @@
 """One rank's rows of a data set, and the XGBoost matrix made of them."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,24 @@ class Storage(StrEnum):
     RAW = "raw"
 
 
+class Matrix(xgboost.DMatrix):
+    """A DMatrix that shows an objective or a metric the user's base margin, whichever dxgb has set on it."""
+
+    given_margin: Array
+
+    @override
+    def get_base_margin(self) -> Array:
+        return self.given_margin.copy()
+
+
+class _BinnedMatrix(Matrix, xgboost.QuantileDMatrix):
+    pass
+
+
+class _PagedMatrix(Matrix, xgboost.ExtMemQuantileDMatrix):
+    pass
+
+
 @dataclass(frozen=True)
 class Span:
     """Rows `start` to `stop` of a block. The first is row `position` of the whole data set."""
@@ -43,7 +61,11 @@ class Shard:
     """Features are read in batches and never held whole. They follow `schema`, and labels `classes`."""
 
     def __init__(
-        self, spans: Sequence[Span], schema: Schema, classes: pd.Index | None, missing: float | None
+        self,
+        spans: Sequence[Span],
+        schema: Schema,
+        classes: pd.Index | None,
+        missing_codes: Mapping[int, int],
     ) -> None:
         self.schema = schema
         self.rows = sum(span.stop - span.start for span in spans)
@@ -51,7 +73,7 @@ class Shard:
         self.fields = stack_fields([fields_in(span.block, classes, span.start, span.stop) for span in spans])
         self._spans = spans
         self._orders: list[Array] = []  # of each batch
-        self._recoders = [Recoder(schema, span.block.schema, missing) for span in spans]
+        self._recoders = [Recoder(schema, span.block.schema, missing_codes) for span in spans]
 
     def put_similar_rows_together(self) -> None:
         """Within each batch. From here on the fields, positions and batches are in the new order."""
@@ -98,22 +120,22 @@ class Shard:
 
 def build_matrix(
     shard: Shard, storage: Storage, edges: Values, max_bin: int, threads: int, check: Callable[[], None]
-) -> xgboost.DMatrix:
+) -> Matrix:
     """`check` is called between batches, and raises to stop the work."""
     types = list(shard.schema.settled().types or ()) or None
     common: dict[str, Any] = {"nthread": threads, "enable_categorical": True}
     if storage is Storage.RAW:
-        matrix = xgboost.DMatrix(stack(list(shard.batches())), feature_types=types, **common)
+        matrix = Matrix(stack(list(shard.batches())), feature_types=types, **common)
     else:
         reference = xgboost.QuantileDMatrix(edges, feature_types=types, max_bin=max_bin, **common)
-        kind = xgboost.ExtMemQuantileDMatrix if storage is Storage.PAGED else xgboost.QuantileDMatrix
+        kind = _PagedMatrix if storage is Storage.PAGED else _BinnedMatrix
         matrix = kind(_Batches(shard, storage, types, check), ref=reference, max_bin=max_bin, **common)
     matrix.feature_names = list(shard.schema.names) if shard.schema.names else None
     set_fields(matrix, shard.fields)
     return matrix
 
 
-def set_fields(matrix: xgboost.DMatrix, fields: dict[str, Array]) -> None:
+def set_fields(matrix: Matrix, fields: dict[str, Array]) -> None:
     info: dict[str, Any] = {name: fields[name] for name in (LABEL, WEIGHT, LOWER, UPPER) if name in fields}
     if QID in fields:
         starts = run_starts(fields[QID])
@@ -126,8 +148,7 @@ def set_fields(matrix: xgboost.DMatrix, fields: dict[str, Array]) -> None:
                     "Ranking weighs whole queries: give all rows of a query the same weight."
                 )
     matrix.set_info(**info)
-    # dxgb puts margins of its own on the matrix. An objective or a metric must see the user's.
-    matrix.get_base_margin = fields.get(MARGIN, np.empty(0, np.float32)).flatten  # type: ignore[method-assign]
+    matrix.given_margin = fields.get(MARGIN, np.empty(0, np.float32))
 
 
 class _Batches(xgboost.DataIter):

@@ -14,7 +14,7 @@ from dxgb.errors import ClusterError
 RESIDENT_BYTES = 32 * 2**20  # of all spools in one process together
 _SMALL_BYTES = 8 * 2**20  # a larger spool is as good as certain to be one of too many
 
-_directories: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+_directories: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _resident: dict[int, int] = {}
 
 

@@ -98,7 +98,7 @@ async def _ask(run: Callable[..., Awaitable[Any]], question: Callable[..., Any])
     try:
         await asyncio.wait_for(run(os.getpid), ANSWER_SECONDS)
         return await asyncio.wait_for(run(question), _IMPORT_SECONDS)
-    except (TimeoutError, OSError, KeyError):
+    except TimeoutError, OSError, KeyError:
         remedy = "It is frozen, cut off, or running code that holds the GIL. Look at its log, or restart it."
         return Check(Level.PROBLEM, "", "did not answer", remedy)
     except Exception as error:
@@ -146,7 +146,7 @@ async def _check_collective(session: Session, workers: Sequence[WorkerInfo]) -> 
     except DxgbError as error:
         text, _, remedy = str(error).partition(". ")
         return Check(Level.PROBLEM, "allreduce", f"{text.rstrip('.')}.", remedy or "Check again.")
-    except (OSError, KeyError):
+    except OSError, KeyError:
         return Check(
             Level.PROBLEM, "allreduce", "A worker stopped answering.", "Check again, to learn which."
         )

@@ -10,7 +10,7 @@ import xgboost
 from distributed import Client
 from xgboost import sklearn as local
 
-from dxgb.boosting import attributes, compat
+from dxgb.boosting import attributes, compat, dictionary
 from dxgb.boosting.document import to_bytes
 from dxgb.boosting.labels import check_order
 from dxgb.client import train
@@ -108,7 +108,7 @@ class Estimator(local.XGBModel):
         booster = self.get_booster()
         params = {name: value for name, value in self.get_params().items() if name not in _OWN_PARAMS}
         estimator = self._local(**params)
-        estimator.load_model(bytearray(to_bytes(booster)))
+        estimator.load_model(bytearray(to_bytes(dictionary.migrated(booster))))
         if (missing := attributes.missing(booster)) is not None:
             estimator.missing = missing
         if getattr(self, "evals_result_", None):

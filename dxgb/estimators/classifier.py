@@ -115,7 +115,7 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.n_classes_ = len(attributes.classes(booster) or range(max(2, outputs)))
         return super()._take(booster, history)
 
-    def _reader(self) -> "MarginReader":
+    def _reader(self) -> MarginReader:
         return MarginReader(self.classes_, self._objective().startswith("multi:"))
 
 

@@ -87,7 +87,8 @@ class XGBRanker(Estimator):
         scorer = Scorer(params, [metric], {name: array[order] for name, array in fields.items()}, 1)
         if custom_metric is not None:
             return float(custom_metric(predictions[order], scorer.matrix)[-1][1])
-        return scorer.score(predictions[order])[metric][1]
+        scorer.set_margins(predictions[order])
+        return scorer.score()[metric][1]
 
 
 def _query_ids(X: Any, qid: Any, group: Any) -> Any:

@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
+from dask.dataframe.utils import make_meta
 from distributed import Client
 
 from dxgb.cluster import connection
@@ -51,7 +52,7 @@ def map_rows(function: Callable[[Array], Array], values: Any, *, as_array: bool 
     """Apply a function of arrays. A Dask frame keeps its index, unless `as_array`."""
     if isinstance(values, dd.Series | dd.DataFrame):
         if not as_array:
-            meta = _on_frame(values._meta, function)
+            meta = _on_frame(make_meta(values), function)
             return dd.map_partitions(_on_frame, values, function, meta=meta, enforce_metadata=False)
         values = values.to_dask_array()
     if not isinstance(values, da.Array):

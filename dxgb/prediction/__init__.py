@@ -62,6 +62,7 @@ def predict(
         "iteration_range": (iteration_range[0], iteration_range[1] or last_round(model, booster)),
         "strict_shape": strict_shape,
     }
+    booster = dictionary.migrated(booster)
     schema = dictionary.schema_of(booster)
     predictor = Predictor(
         to_bytes(booster), schema, missing_value(model, booster) if missing is None else missing

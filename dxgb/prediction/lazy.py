@@ -9,6 +9,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 from dask.base import is_dask_collection
+from dask.dataframe.utils import make_meta
 from dask.delayed import Delayed
 from distributed import Client
 
@@ -47,7 +48,7 @@ class Lazy:
     def _over_frame(self, table: Any, margin: Any, model: Delayed, fixed: tuple[Any, ...]) -> Any:
         lazy = is_dask_collection(margin)
         if len(self.shape) < 2:
-            meta = predict_partition(table._meta, None if lazy else margin, self.predictor, *fixed)
+            meta = predict_partition(make_meta(table), None if lazy else margin, self.predictor, *fixed)
             return dd.map_partitions(
                 predict_partition, table, margin, model, *fixed, meta=meta, enforce_metadata=False
             )

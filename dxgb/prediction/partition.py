@@ -50,7 +50,7 @@ class Predictor:
                 self._booster.set_param({"nthread": threads})
                 self._linear = compat.is_linear(self._booster)
         values, schema = tables.encode(table, self.missing)
-        values = Recoder(self.schema, schema, self.missing)(values)
+        values = Recoder(self.schema, schema)(values)
         margin = None if margin is None else tables.numbers(margin)
         if self._linear or any(options[name] for name in _EXPLANATIONS):
             matrix = xgboost.DMatrix(values, base_margin=margin, nthread=threads)

@@ -7,16 +7,15 @@ any credentials in it, and has no deadline. So this calls the scheduler's undocu
 import asyncio
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
+
+lazy from distributed import Client
 
 from dxgb.errors import ClusterError
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 
 class DaskReport:
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: Client) -> None:
         self.client = client
         self._start = time.time()
         self._loop = cast(Any, client.loop).asyncio_loop

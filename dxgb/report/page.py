@@ -5,6 +5,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dxgb.report.summary import Json
 from dxgb.report.wording import counted, duration
+lazy from dxgb.report.plots import draw  # bokeh takes a while to import
 
 _MOST_RUNS_IN_FULL = 10
 
@@ -26,8 +27,6 @@ def render(figures: Json) -> str:
     in_full = {number: runs[number] for number in sorted(by_interest[:_MOST_RUNS_IN_FULL])}
     plots = None
     if in_full:
-        from dxgb.report.plots import draw  # bokeh takes a while to import
-
         plots = draw(in_full)
     return _templates.get_template("page.html").render(
         report=figures, runs=runs, in_full=in_full, plots=plots

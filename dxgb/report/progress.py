@@ -9,6 +9,7 @@ from dxgb import events
 from dxgb.errors import listing
 from dxgb.events import Phase, Scores
 from dxgb.report.wording import counted, duration, printable, redacted, score_texts
+lazy from dxgb.report.displays import open_display  # short runs never pay for importing rich
 
 QUIET_SECONDS = 2  # a shorter run shows nothing
 _LONG_CALL_SECONDS = 3
@@ -106,8 +107,6 @@ class Progress:
         if now - self._standing.started < QUIET_SECONDS:
             return
         if self._display is None:
-            from dxgb.report.displays import open_display  # short runs never pay for importing rich
-
             self._display = open_display()
         self._display.show(self._standing, now)
 

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import xgboost
 
 from dxgb import events
 from dxgb.events import Phase, RankShare, RankStatus
 from dxgb.report.wording import redacted, redacted_option
-
-if TYPE_CHECKING:
-    import xgboost
 
 _MOST_SAMPLES = 48
 _MOST_FEATURES = 20
@@ -197,18 +196,16 @@ def _close(spans: list[Span], time: float) -> None:
         spans[-1].end = time
 
 
-def _model_figures(model: "xgboost.Booster") -> ModelFigures:
+def _model_figures(model: xgboost.Booster) -> ModelFigures:
     best = model.attr("best_iteration")
     return ModelFigures(model.num_boosted_rounds(), None if best is None else int(best), _importance(model))
 
 
-def _importance(model: "xgboost.Booster") -> dict[str, float]:
+def _importance(model: xgboost.Booster) -> dict[str, float]:
     """The leading features' shares of the total gain. Linear models and vector leaves have no gain."""
-    from xgboost.core import XGBoostError
-
     try:
         scores: dict[str, Any] = model.get_score(importance_type="total_gain")
-    except XGBoostError:
+    except xgboost.core.XGBoostError:
         return {}
     total = sum(scores.values()) or 1.0
     return {

@@ -6,7 +6,9 @@ import os
 import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from distributed import Client
 
 from dxgb.errors import InputError
 from dxgb.events import Event, Listener, RunStarted
@@ -14,16 +16,14 @@ from dxgb.report.dask_report import DaskReport
 from dxgb.report.record import RunRecord
 from dxgb.report.summary import Json, summarize
 from dxgb.report.wording import redacted
-
-if TYPE_CHECKING:
-    from distributed import Client
+lazy from dxgb.report.files import ReportFiles  # a run without a report needs no templates
 
 logger = logging.getLogger("dxgb")
 
 STALL_SECONDS = 30
 
-_open: list["performance_report"] = []
-_entered_here: ContextVar[tuple["performance_report", ...]] = ContextVar("dxgb_reports", default=())
+_open: list[performance_report] = []
+_entered_here: ContextVar[tuple[performance_report, ...]] = ContextVar("dxgb_reports", default=())
 
 
 class performance_report:
@@ -55,8 +55,6 @@ class performance_report:
         self._writing = threading.Lock()
 
     def __enter__(self) -> Json:
-        from dxgb.report.files import ReportFiles  # a run without a report needs no templates
-
         self._figures: Json = {}
         self._records: list[RunRecord] = []
         self._dask_report: DaskReport | None = None
@@ -86,7 +84,7 @@ class performance_report:
         self._close()
         await asyncio.to_thread(self._finish)
 
-    def recorder(self, client: "Client | None") -> Listener:
+    def recorder(self, client: Client | None) -> Listener:
         """A listener for one run."""
         record: RunRecord
 
@@ -114,7 +112,7 @@ class performance_report:
                 self._stall_written = stalls
                 self._write()
 
-    def save_dask_report(self, client: "Client | None" = None) -> None:
+    def save_dask_report(self, client: Client | None = None) -> None:
         """Fetch it, once. With a client, only if the report is of that client's cluster."""
         report = self._dask_report
         if report is None or self._dask_outcome or client not in (None, report.client):
@@ -160,7 +158,7 @@ def open_reports() -> list[performance_report]:
     return [report for report in _open.copy() if report._covers_this_call()]
 
 
-def before_closing(client: "Client") -> None:
+def before_closing(client: Client) -> None:
     """Let the open reports ask a cluster that is about to close for Dask's own report."""
     for report in _open.copy():
         report.save_dask_report(client)

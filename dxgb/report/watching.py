@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from distributed import Client
 
 from dxgb.errors import InputError
 from dxgb.events import Event, EventLog, Listener, RunEnded, RunStarted
@@ -17,16 +19,13 @@ from dxgb.report.logs import RunLog
 from dxgb.report.progress import Progress, ScoreLines
 from dxgb.report.recording import open_reports
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 logger = logging.getLogger("dxgb")
 
 _TICK_SECONDS = 0.25
 _LAST_WORDS_SECONDS = 2
 
 
-def event_log(verbose_eval: bool | int, client: "Client | None") -> EventLog:
+def event_log(verbose_eval: bool | int, client: Client | None) -> EventLog:
     """The event log for one run. Call it in the thread and context of whoever asked for the run."""
     period = _period(verbose_eval)
     reports = open_reports()

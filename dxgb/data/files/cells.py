@@ -64,7 +64,7 @@ class Census:
     firsts: dict[Form, tuple[str, int, str]] = field(default_factory=dict)
     gaps: int = 0
 
-    def add(self, later: "Census", rows_before: int = 0) -> None:
+    def add(self, later: Census, rows_before: int = 0) -> None:
         self.counts += later.counts
         self.gaps += later.gaps
         for form, (path, row, text) in later.firsts.items():
