@@ -15,13 +15,13 @@ class InputError(DxgbError, ValueError):
 
 
 class ClusterError(DxgbError, RuntimeError):
-    """The cluster cannot run the job."""
+    """The cluster cannot run the job. `model` has the rounds that were finished, if there are any."""
+
+    model: xgboost.Booster | None = None
 
 
 class RecoveryError(ClusterError):
-    """A run could not go on after losing workers. `model` is the model so far, if there is one."""
-
-    model: xgboost.Booster | None = None
+    """A run could not go on after losing workers."""
 
 
 class WrongModelError(ClusterError):
