@@ -40,6 +40,18 @@ class ChangedDataError(AttemptError):
     """A partition is not what it was. If only its order has changed, loading all again mends that."""
 
 
+class StaleCheckpointError(AttemptError):
+    """The user's code is not that which wrote the checkpoint, so the run must start anew."""
+
+
+class CarriedError(Exception):
+    """Takes the user's `SystemExit` or the like past the client's event loop, which it would stop."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(repr(error))
+        self.error = error
+
+
 def listing(values: Iterable[object], most: int = 5) -> str:
     """Name a few values in a message without dumping them all."""
     shown = [repr(value) if isinstance(value, str) else str(value) for value in values]

@@ -75,7 +75,7 @@ def _in_scheduler(dask_scheduler):
     return {
         "runs": coordinator and coordinator.inventory(),
         "tasks": [key for key in dask_scheduler.tasks if "dxgb" in str(key)],
-        "sockets": sockets.inodes(),
+        "sockets": sockets.all_ends(),
     }
 
 
@@ -85,6 +85,6 @@ def _on_worker(dask_worker):
         "kept": station and station.inventory(),
         "threads": [thread.name for thread in threading.enumerate() if "dxgb" in thread.name],
         "running": [str(task.key) for task in dask_worker.state.all_running_tasks],
-        "sockets": sockets.inodes(),
+        "sockets": sockets.all_ends(),
         "files": [path.name for path in Path(dask_worker.local_directory).glob("dxgb-*")],
     }

@@ -151,7 +151,10 @@ def test_a_column_of_gaps_may_turn_out_to_be_text(client):
     )
     model = dxgb.train(client, {}, filled, "y", xgb_model=old[:6], num_boost_round=30, n_workers=2)
     np.testing.assert_allclose(margins(model, as_categories(filled)), filled.y, atol=0.1)
-    assert model.attributes() == {"dxgb_stages": '[{"rounds": 6, "rows": 600}, {"rounds": 30, "rows": 600}]'}
+    assert model.attributes() == {
+        "dxgb_params": "{}",
+        "dxgb_stages": '[{"rounds": 6, "rows": 600}, {"rounds": 30, "rows": 600}]',
+    }
 
 
 def coded(*names, dtype=None):

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import signal
@@ -6,6 +7,7 @@ import sys
 import zipfile
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import xgboost
 
@@ -14,7 +16,7 @@ from dxgb.boosting.checkpoint import CheckpointFolder
 from dxgb.boosting.job import Segment
 from dxgb.events import AttemptStarted, Notice
 from tests.clusters import of_kind, recorded_events, wait_until
-from tests.faults import raise_at
+from tests.faults import paced, raise_at
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, oracle
 
 FEATURES, LABELS = binary(levels=None)
@@ -189,3 +191,72 @@ def test_an_early_stopping_callback_decides_the_same_when_resumed_or_repeated(cl
         model, first_round = call(client, tmp_path, callbacks=[stopper], **options)
         assert (first_round, model.best_iteration) == (start, expected.best_iteration)
         assert_same_model(model, expected, FEATURES)
+
+
+class Schedule(xgboost.callback.TrainingCallback):
+    """It keeps state, as one that watches the scores would."""
+
+    def __init__(self, decay):
+        self.decay, self.rate = decay, 0.3
+
+    def after_iteration(self, model, epoch, evals_log):
+        self.rate *= self.decay
+        model.set_param("learning_rate", self.rate)
+
+
+def huber(delta):
+    return lambda margins, matrix: (
+        np.clip(margins - matrix.get_label(), -delta, delta),
+        np.ones_like(margins),
+    )
+
+
+def quantile(share):
+    return {"eval_set": [binary(300, 1)], "custom_metric": lambda found, _: ("q", np.quantile(found, share))}
+
+
+def test_a_finished_checkpoint_is_not_returned_to_a_call_without_its_callback(client, tmp_path):
+    call(client, tmp_path, num_boost_round=5, callbacks=[Schedule(0.1)])
+    model, first_round = call(client, tmp_path, num_boost_round=5)
+    assert first_round == 0
+    assert_same_model(model, call(client, None, num_boost_round=5)[0], FEATURES)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "resumes"),
+    [
+        ({"obj": huber(0.5)}, {"obj": huber(0.5), "n_workers": 3}, True),
+        ({"obj": huber(0.5)}, {"obj": huber(0.501)}, False),
+        (quantile(0.5), quantile(0.5), True),
+        (quantile(0.5), quantile(0.6), False),
+        ({"callbacks": [Schedule(0.9)]}, {"callbacks": [Schedule(0.9), paced(0)]}, True),
+        ({"callbacks": [Schedule(0.9)]}, {"callbacks": [Schedule(0.8)]}, False),
+        ({"callbacks": [Schedule(0.9)]}, {}, False),
+        ({}, {"callbacks": [Schedule(0.9)]}, False),
+    ],
+)
+def test_an_unfinished_checkpoint_is_resumed_only_by_code_that_does_the_same(
+    client, tmp_path, then, now, resumes
+):
+    stop = {"callbacks": [*then.get("callbacks", ()), raise_at(4, ZeroDivisionError())]}
+    with pytest.raises(ZeroDivisionError):
+        call(client, tmp_path, num_boost_round=8, **then | stop)
+    histories = {}, {}
+    with recorded_events() as events:
+        model, _ = call(client, tmp_path, num_boost_round=8, evals_result=histories[0], **now)
+    assert [event.first_round for event in of_kind(events, AttemptStarted)] == ([4] if resumes else [4, 0])
+    assert_same_model(
+        model, call(client, None, num_boost_round=8, evals_result=histories[1], **now)[0], FEATURES
+    )
+    assert histories[0] == histories[1]
+
+
+def test_a_full_checkpoint_disk_does_not_cost_the_finished_rounds(client, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(CheckpointFolder, "write", full)
+    with pytest.raises(dxgb.ClusterError, match="No space left") as caught:
+        call(client, tmp_path, callbacks=[paced(0.2)])
+    rounds = caught.value.model.num_boosted_rounds()
+    assert_same_model(caught.value.model, call(client, None, num_boost_round=rounds)[0], FEATURES)

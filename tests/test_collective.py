@@ -12,12 +12,12 @@ import xgboost
 from dxgb.boosting import compat, peers
 from dxgb.boosting.meter import Meter
 from dxgb.cluster.collective import Invitation, Membership
-from dxgb.cluster.tracker import Tracker
+from dxgb.cluster.tracker import Tracker, probe
 
 
-def sum_until_a_peer_ends(rank, port, ending, outcomes):
+def sum_until_a_peer_ends(rank, port, ranks, ending, outcomes):
     try:
-        with Membership().joined(Invitation("127.0.0.1", port, rank, 0, 20)):
+        with Membership().joined(Invitation(("127.0.0.1", port), ranks, rank, 20)):
             for number in range(1, 100):
                 if (rank, number) == (1, 5):
                     time.sleep(0.05)  # the others are then blocked in a read
@@ -36,9 +36,11 @@ def sum_until_a_peer_ends(rank, port, ending, outcomes):
 def test_survivors_get_a_reset_and_never_a_plain_end_of_stream(ending):
     context = multiprocessing.get_context("forkserver")
     tracker, outcomes = Tracker("127.0.0.1", "127.0.0.1", 0), context.Queue()
+    routes = [probe("127.0.0.1", tracker.port, 5) for _ in range(3)]
+    addresses = tuple((route.own_host, route.free_port) for route in routes)
     tracker.start(3)
     ranks = [
-        context.Process(target=sum_until_a_peer_ends, args=(rank, tracker.port, ending, outcomes))
+        context.Process(target=sum_until_a_peer_ends, args=(rank, tracker.port, addresses, ending, outcomes))
         for rank in range(3)
     ]
     try:

@@ -1,5 +1,7 @@
 """Errors, interruptions and other users of the cluster. No worker is killed here."""
 
+import asyncio
+import errno
 import signal
 import socket
 import subprocess
@@ -15,6 +17,7 @@ import xgboost
 from distributed import Client, Event, wait
 
 import dxgb
+from dxgb.cluster import gang
 from dxgb.cluster.tracker import Tracker
 from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished, Waiting
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
@@ -84,6 +87,62 @@ def test_xgboosts_own_error_and_one_that_cannot_be_pickled(client):
 
     with pytest.raises(RuntimeError, match=r"BusinessError.*locked out"):
         train(client, callbacks=[AtRounds([1], unpicklable)])
+
+
+@pytest.mark.parametrize(
+    "error", [SystemExit(3), KeyboardInterrupt(), StopIteration(), asyncio.CancelledError()]
+)
+def test_an_exit_in_a_callback_reaches_the_caller_and_spares_the_client(client, error):
+    with pytest.raises(type(error)):
+        train(client, callbacks=[raise_at(1, error, rank=1)])
+    assert_same_model(train(client), expected(), FEATURES)
+
+
+def test_xgboosts_global_configuration_holds_on_the_ranks(client):
+    def reveal(*_):
+        raise BusinessError(xgboost.get_config())
+
+    for hook in ({"obj": reveal}, {"custom_metric": reveal, "eval_set": [(FEATURES, LABELS)]}):
+        with xgboost.config_context(verbosity=0, use_rmm=True), pytest.raises(BusinessError) as caught:
+            train(client, **hook)
+        assert caught.value.args[0].items() >= {"verbosity": 0, "use_rmm": True}.items()
+
+
+def test_a_task_that_fails_by_itself_is_not_taken_for_lost_partitions(client, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(gang, "deliver", full)
+    with recorded_events() as events, pytest.raises(dxgb.ClusterError, match="No space left"):
+        train(client)
+    assert not of_kind(events, AttemptFailed)
+
+
+def test_sockets_that_others_open_while_a_rank_joins_are_left_alone(client):
+    def open_sockets_during_the_next_join(dask_worker):
+        init = xgboost.collective.init
+
+        def crowded(**arguments):
+            xgboost.collective.init = init
+            listener = socket.create_server(("127.0.0.1", 0))
+            near = socket.create_connection(listener.getsockname())
+            dask_worker.strangers = listener, near, listener.accept()[0]
+            for each in dask_worker.strangers:
+                each.set_inheritable(True)  # as a native library leaves them
+            init(**arguments)
+
+        xgboost.collective.init = crowded
+
+    def use_them(dask_worker):
+        listener, near, far = dask_worker.__dict__.pop("strangers")
+        with listener, near, far, socket.create_connection(listener.getsockname()):
+            near.sendall(b"intact")
+            return far.recv(6), near.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+    client.run(open_sockets_during_the_next_join)
+    with pytest.raises(BusinessError):
+        train(client, obj=fail, n_workers=4)
+    assert set(client.run(use_them).values()) == {(b"intact", 0)}
 
 
 def test_ctrl_c_frees_the_workers(client):

@@ -8,11 +8,12 @@ import pytest
 from distributed import Client, get_worker
 
 import dxgb
+from dxgb.boosting import preparation
 from dxgb.cluster import sizing
-from dxgb.events import AttemptStarted, Notice
+from dxgb.events import AttemptFailed, AttemptStarted, Notice
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
 from tests.faults import AtRounds
-from tests.samples import SAMPLED, assert_same_model, binary, chunked
+from tests.samples import SAMPLED, assert_same_model, binary, chunked, oracle
 
 
 def list_scratch_into(path):
@@ -86,3 +87,36 @@ def test_dask_plans_transfers_by_a_blocks_full_size_and_counts_none_of_it_as_mem
         assert client.nbytes([key], summary=False)[key] > X.nbytes
         in_memory = client.run(lambda dask_worker: dask_worker.data.fast.total_weight)
         assert max(in_memory.values()) < X.nbytes / 10
+
+
+def test_validation_sets_share_one_budget():
+    X = da.random.default_rng(0).random((1_600_000, 50), np.float32, chunks=(50_000, 50))
+    sets = [
+        (part, part[:, 0]) for part in (X[start : start + 200_000] for start in range(0, len(X), 200_000))
+    ]
+    with (
+        start_cluster(1, memory_limit="700MB") as cluster,
+        Client(cluster) as client,
+        recorded_events() as events,
+    ):
+        model = dxgb.train(
+            client, {}, X[:2000], X[:2000, 0], None, history := {}, eval_set=sets, num_boost_round=2
+        )
+    assert not of_kind(events, AttemptFailed)
+    for number in (0, 7):
+        rows = sets[number][0].compute(scheduler="sync")
+        error = np.sqrt(np.mean((model.inplace_predict(rows) - rows[:, 0]) ** 2))
+        assert history[f"validation_{number}"]["rmse"][-1] == pytest.approx(error, 1e-5)
+
+
+@pytest.mark.parametrize("params", [{}, {"tree_method": "approx"}, {"rate_drop": 0.5}])
+def test_validation_from_disk_scores_as_from_memory(monkeypatch, params):
+    def scores():
+        data, history = dxgb.Dataset(*binary(300, 1), base_margin=np.linspace(0, 1, 300)), {}
+        dxgb.train(None, params, *binary(), None, history, eval_set=[data], xgb_model=old, num_boost_round=4)
+        return history["validation_0"]["rmse"]
+
+    old = oracle(params, *binary(), 3)
+    from_memory = scores()
+    monkeypatch.setattr(preparation, "RESIDENT_VALIDATION_BYTES", 0)  # the embedded worker is in this process
+    assert scores() == pytest.approx(from_memory, 1e-6)

@@ -11,6 +11,7 @@ from distributed import Client
 
 import dxgb
 from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished
+from dxgb.prediction import lazy
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
 from tests.faults import AtRounds, KillWithin, kill_at, once, strike_in
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, frame, oracle
@@ -177,6 +178,17 @@ def test_a_split_partition_that_comes_back_in_another_order_still_counts_each_ro
     table, rows = dd.from_delayed([dask.delayed(unordered)()], meta=frame(0)), frame(600)
     model = dxgb.train(client, {}, table, "y", callbacks=[AtRounds([3], kill_the_holder)], n_workers=2)
     assert_same_model(model, oracle({}, rows.drop(columns="y"), rows.y), rows.drop(columns="y"))
+
+
+def test_a_lazy_prediction_with_a_large_model_outlives_every_worker(client, monkeypatch):
+    monkeypatch.setattr(lazy, "_GRAPH_BYTES", 0)
+    predictions = dxgb.predict(client, OLD, chunked(FEATURES)[0])
+    expected = predictions.compute()
+    before = client.run(os.getpid)
+    for pid in before.values():
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not set(before) & set(client.nthreads()))
+    np.testing.assert_array_equal(predictions.compute(), expected)
 
 
 def test_retirement_then_a_new_worker_is_taken_in(undisturbed):

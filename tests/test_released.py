@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 import xgboost
 
 import dxgb
-from tests.released import PARAMS, table
+from dxgb.events import AttemptStarted
+from tests.clusters import of_kind, recorded_events
+from tests.released import PARAMS, checkpointed, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*(serialized model|old encoding)")
 
@@ -49,3 +52,21 @@ def test_names_that_were_stored_as_signed_bytes(client):
     np.testing.assert_allclose(dxgb.predict(client, FOLDER / "signed-names.ubj", rows), lengths, atol=0.01)
     model = dxgb.train(client, {}, rows, lengths, xgb_model=FOLDER / "signed-names.ubj", num_boost_round=1)
     np.testing.assert_allclose(model.inplace_predict(rows.astype("category")), lengths, atol=0.01)
+
+
+@pytest.mark.parametrize("case", ["cold", "warm", "missing", "objective"])
+def test_an_unfinished_checkpoint_resumes_unless_it_had_code_of_its_own(client, tmp_path, case):
+    folder = shutil.copytree(FOLDER, tmp_path / "files")
+    with recorded_events() as events:
+        model = checkpointed(client, folder, case)
+    assert of_kind(events, AttemptStarted)[0].first_round == (0 if case == "objective" else 3)
+    if case == "missing":  # its rounds are the first of that model, which hid each column's first category
+        found, expected = (
+            dxgb.predict(client, m, ROWS, iteration_range=(0, 3)) for m in (model, folder / "missing-0.ubj")
+        )
+    else:
+        found, expected = (
+            dxgb.predict(client, m, ROWS)
+            for m in (model, checkpointed(client, folder, case, checkpoint=None))
+        )
+    np.testing.assert_allclose(found, expected, atol=1e-5)

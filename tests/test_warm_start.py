@@ -1,13 +1,15 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 
 import dxgb
 from dxgb.boosting.document import Document
-from dxgb.events import AttemptStarted
+from dxgb.events import AttemptStarted, Notice
 from tests.clusters import of_kind, recorded_events
+from tests.faults import raise_at
 from tests.samples import BINARY, assert_same_model, binary, chunked, frame, margins, oracle, signal
 
 
@@ -52,6 +54,7 @@ def test_the_old_model_counts_once_and_is_left_alone(client):
     assert_same_model(model[:10], old, binary()[0], tolerance=0)
     assert model.attributes() == {
         "owner": "risk team",
+        "dxgb_params": '{"max_depth": 4}',
         "dxgb_stages": json.dumps([{"rounds": 10, "rows": 2000}]),
     }
 
@@ -78,6 +81,81 @@ def test_a_booster_in_memory_hands_down_its_parameters_as_in_xgboost(client):
     old = oracle({"eta": 0.05, "max_depth": 2}, features, labels)
     model = dxgb.train(client, {"learning_rate": 0.1}, features, labels, xgb_model=old, n_workers=2)
     assert_same_model(model, oracle({"eta": 0.1}, features, labels, xgb_model=old), features)
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"eta": 0.05, "max_depth": 2, "monotone_constraints": {"c": -1}, "subsample": 0.7, "seed": 4},
+        {"max_bin": 700, "interaction_constraints": [["a", "b"], ["c"]], "lambda": 30, "eval_metric": "mae"},
+        {"tree_method": "exact", "gamma": 3},
+        {"booster": "gblinear", "updater": "coord_descent", "eta": 0.1, "alpha": 0.01},
+    ],
+    ids=["sampled", "bins", "exact", "linear"],
+)
+def test_a_file_hands_down_its_parameters_from_day_to_day(client, tmp_path, params):
+    features, labels = signal(6000, levels=None)
+    table, path = pd.DataFrame(features, columns=list("abcde")).assign(y=labels), tmp_path / "model.json"
+    histories = {}, {}
+    whole = dxgb.train(
+        client, params, table, "y", None, histories[0], num_boost_round=6, eval_set=[(table, "y")]
+    )
+    dxgb.train(client, params, table, "y", num_boost_round=2).save_model(path)
+    options = {"num_boost_round": 2, "xgb_model": path, "eval_set": [(table, "y")]}
+    with recorded_events() as events:
+        dxgb.train(
+            client, {}, table[list("ydcbea")] if "max_bin" in params else table, "y", **options
+        ).save_model(path)
+        model = dxgb.train(client, {}, table, "y", None, histories[1], **options)
+    assert_same_model(model, whole, table.drop(columns="y"))
+    assert list(histories[1]["validation_0"]) == list(histories[0]["validation_0"])
+    assert not [notice for notice in of_kind(events, Notice) if "defaults" in notice.text]
+
+
+def test_parameters_given_later_win_over_the_stored_ones_and_strangers_are_not_stored(client):
+    features, labels = signal()
+    with pytest.warns(UserWarning, match="token"):
+        old = dxgb.train(
+            client, {"eta": 0.05, "max_depth": 2, "token": "secret", "nthread": 1}, features, labels
+        )
+    loaded = xgboost.Booster(model_file=old.save_raw())
+    loaded.set_param({"max_depth": 3})
+    model = dxgb.train(client, {"min_child_weight": 5}, features, labels, xgb_model=loaded)
+    expected = {"learning_rate": 0.05, "max_depth": "3", "min_child_weight": 5}
+    assert json.loads(model.attr("dxgb_params")) == expected
+    assert_same_model(model, oracle(expected, features, labels, xgb_model=old.save_raw()), features)
+
+
+def test_a_file_without_parameters_names_the_defaults_that_apply(client):
+    with recorded_events() as events:
+        dxgb.train(client, {"max_depth": 2}, *signal(), xgb_model=oracle({"eta": 0.05}, *signal()).save_raw())
+    (text,) = (notice.text for notice in of_kind(events, Notice) if "defaults" in notice.text)
+    assert "learning_rate=0.3" in text
+    assert "max_depth" not in text
+
+
+@pytest.mark.parametrize("pairs", [{}, {"lambdarank_num_pair_per_sample": 4}])
+def test_position_bias_carries_over_to_a_warm_start_and_a_resumed_run(client, tmp_path, pairs):
+    features, target = signal()
+    clicks, queries = target > 0.5, np.arange(len(target)) // 10
+    params = {"objective": "rank:ndcg", "lambdarank_unbiased": True} | pairs
+    with dxgb.Dataset(features, clicks, qid=queries) as data:
+        whole = dxgb.train(client, params, data, num_boost_round=9)
+        model = dxgb.train(client, params, data, num_boost_round=3)
+        for _ in range(2):
+            model = dxgb.train(client, {}, data, num_boost_round=3, xgb_model=model.save_raw())
+        options = {"num_boost_round": 9, "checkpoint": tmp_path}
+        with pytest.raises(KeyError):
+            dxgb.train(client, params, data, callbacks=[raise_at(4, KeyError())], **options)
+        with recorded_events() as events:
+            resumed = dxgb.train(client, params, data, **options)
+    assert of_kind(events, AttemptStarted)[0].first_round == 4
+    for other in (model, resumed):
+        assert_same_model(other, whole, features)
+    assert_same_model(
+        whole, oracle(params | {"base_score": 0}, features, clicks, 9, qid=queries), features, 1e-4
+    )
 
 
 def test_columns_in_another_order_are_matched_by_name(client):

@@ -11,7 +11,6 @@ import pandas as pd
 
 from dxgb.boosting import attributes, labels, recipe
 from dxgb.boosting.document import Document
-from dxgb.boosting.fingerprint import fingerprint
 from dxgb.boosting.job import Job, flatten
 from dxgb.boosting.old_model import OldModel
 from dxgb.boosting.request import Request
@@ -80,6 +79,8 @@ def agree(
         early_stopping_rounds=request.early_stopping_rounds,
         maximize=request.maximize,
         data_is_kept=request.keeps_data,
+        is_checkpointed=request.checkpoint is not None,
+        config=request.hooks.config,
         has_objective=custom,
         hooks=cloudpickle.dumps(request.hooks),
     )
@@ -166,7 +167,10 @@ def _identity(request: Request, job: Job, inputs: list[Any]) -> str:
         return ""
     params = {name: value for name, value in request.params.items() if name not in _NO_PART_OF_IDENTITY}
     weights = None if job.feature_weights is None else job.feature_weights.tolist()
-    code = [fingerprint(hook) for hook in (request.hooks.objective, request.hooks.metric)]
+    # Only whether there is such code: the ranks check what it does when they resume.
+    code = [
+        ["None" if hook is None else "custom"] for hook in (request.hooks.objective, request.hooks.metric)
+    ]
     return _digest(
         [inputs, sorted(params.items()), job.rounds, job.early_stopping_rounds, job.maximize, weights, code]
     )

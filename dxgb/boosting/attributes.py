@@ -7,6 +7,7 @@ import xgboost
 
 STAGES, CLASSES, MISSING, BLANK = "dxgb_stages", "dxgb_classes", "dxgb_missing", "dxgb_blank_columns"
 TARGETS, MISSING_CATEGORIES = "dxgb_targets", "dxgb_missing_categories"
+PARAMS = "dxgb_params"
 ESTIMATOR = "scikit_learn"  # XGBoost's own, in a file that an estimator has saved
 
 
@@ -18,6 +19,12 @@ def stages(booster: xgboost.Booster) -> list[dict[str, int]]:
             found.append(stage | {"rounds": min(left, stage["rounds"])})
         left -= stage["rounds"]
     return found
+
+
+def params(booster: xgboost.Booster) -> dict[str, Any] | None:
+    """The parameters of the model's last training, if dxgb did it."""
+    stored: dict[str, Any] | None = _read(booster, PARAMS)
+    return stored
 
 
 def classes(booster: xgboost.Booster) -> list[Any] | None:

@@ -1,7 +1,7 @@
 """Showing XGBoost's callbacks what they would see in `xgboost.train`, and early stopping."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import xgboost
@@ -26,6 +26,7 @@ class ModelView:
         self.rounds = rounds
         self.notes = dict(notes)
         self.settings: dict[str, str] = {}
+        self.changes: list[tuple[str, str]] = []  # each parameter set, until `Callbacks` has noted it
         self._growing, self._assemble = growing, assemble
         self._cached: tuple[Any, xgboost.Booster] | None = None
 
@@ -78,7 +79,8 @@ class ModelView:
 
     def set_param(self, params: Any, value: Any = None) -> None:
         changes = {params: value} if isinstance(params, str) else dict(params)
-        self.settings |= {name: str(setting) for name, setting in changes.items() if setting is not None}
+        self.changes += [(name, str(setting)) for name, setting in changes.items() if setting is not None]
+        self.settings |= dict(self.changes)
         if self._growing is not None:
             self._growing.set_param(changes)
 
@@ -112,11 +114,3 @@ class Stopping:
         if self._rule is not None:
             self.reached = self._rule.after_iteration(model, self._number, self.history)  # type: ignore[arg-type]
         self._number += 1
-
-    def replay(self, rounds: Sequence[Scores], model: ModelView, callbacks: Sequence[Any]) -> None:
-        """Record earlier attempts' rounds, and show them to the callbacks that are such rules too."""
-        rules = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
-        for number, scores in enumerate(rounds):
-            self.record(scores, model)
-            for rule in rules:
-                self.reached |= rule.after_iteration(model, number, self.history)  # type: ignore[arg-type]

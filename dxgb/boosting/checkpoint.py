@@ -11,8 +11,9 @@ import re
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 
-from dxgb.boosting.job import Segment
+from dxgb.boosting.job import Footprint, Segment
 from dxgb.data.files.drafts import replacing, try_writing
 from dxgb.data.files.locations import locate
 from dxgb.errors import InputError
@@ -58,6 +59,7 @@ class CheckpointFolder:
                 "scores": segment.scores,
                 "attributes": segment.attributes,
                 "settings": segment.settings,
+                "footprint": segment.footprint and asdict(segment.footprint),
             }
             archive.writestr("rounds.json", json.dumps(record))
             archive.writestr("model.ubj", segment.model)
@@ -74,18 +76,17 @@ class CheckpointFolder:
         """Keep this run, in case its model is never saved, and drop the finished runs before it."""
         self._files.makedirs(self._folder(identity), exist_ok=True)
         self._files.pipe_file(f"{self._folder(identity)}/{_FINISHED}", b"")
-        for folder in self.others(identity):
-            self._drop_if_finished(folder)
+        for folder in filter(self._is_finished, self.others(identity)):
+            self._drop(folder)
 
     def remove(self, identity: str) -> None:
         self._drop(self._folder(identity))
 
-    def start_anew_if_finished(self, identity: str) -> None:
-        self._drop_if_finished(self._folder(identity))
+    def is_finished(self, identity: str) -> bool:
+        return self._is_finished(self._folder(identity))
 
-    def _drop_if_finished(self, folder: str) -> None:
-        if self._files.exists(f"{folder}/{_FINISHED}"):
-            self._drop(folder)
+    def _is_finished(self, folder: str) -> bool:
+        return bool(self._files.exists(f"{folder}/{_FINISHED}"))
 
     def _drop(self, folder: str) -> None:
         # A recursive `rm` would take brackets for a pattern, and might match another folder.
@@ -128,5 +129,6 @@ class CheckpointFolder:
                 (),
                 record["attributes"],
                 record["settings"],
+                footprint=Footprint(**record["footprint"]) if record.get("footprint") else None,
             )
         return None

@@ -52,19 +52,23 @@ def appended_codes(old: Schema, new: Schema) -> dict[int, range]:
     }
 
 
-def migrated(booster: xgboost.Booster) -> xgboost.Booster:
-    """`booster`, or a copy that predicts as it did in dxgb 0.1 if that release trained it with `missing`.
+def codes_hidden_by(missing: float | None, schema: Schema) -> dict[int, list[int]]:
+    """By column, the code that dxgb 0.1 took for a missing value before the trees saw it."""
+    if missing is None:
+        return {}
+    return {
+        column: [int(missing)] for column, names in schema.categories.items() if missing in range(len(names))
+    }
 
-    That release took the category whose code equalled `missing` for a missing value, before the trees saw it.
-    """
+
+def migrated(booster: xgboost.Booster) -> xgboost.Booster:
+    """`booster`, or a copy that predicts as it did in dxgb 0.1 if that release trained it with `missing`."""
     missing = attributes.missing(booster)
     if missing is None or attributes.missing_categories(booster) is not None or is_linear(booster):
         return booster
     document = Document.of(booster)
     schema = schema_of(booster, document)
-    if not (
-        codes := {i: [int(missing)] for i, names in schema.categories.items() if missing in range(len(names))}
-    ):
+    if not (codes := codes_hidden_by(missing, schema)):
         return booster
     treat_as_missing(document, schema, codes)
     copy = document.booster()

@@ -1,13 +1,14 @@
 """Growing one round at a time, so that each depends on its number and not on the ranks or a restart."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import xgboost
 
 from dxgb.boosting import compat
-from dxgb.boosting.document import from_bytes, to_bytes
+from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.job import Job, flatten
 from dxgb.boosting.preparation import Prepared
 from dxgb.data.block import scramble
@@ -37,6 +38,10 @@ class Grower:
             self._params["base_score"] = self._estimate_intercept()
         self.booster = self._new_booster({}, ready.native_model)
         self.grown = 0
+        self._idle_rounds = 0  # that the booster starts with, and that add nothing
+        self._biases: list[dict[str, Any]] = []  # the objective's configuration after each round
+        if ready.bias is not None and "ti+" in ready.bias:
+            self._restore_bias(ready.bias)
 
     def grow(self, number: int) -> None:
         """`number` counts all the model's rounds before this one."""
@@ -49,10 +54,10 @@ class Grower:
             limit = np.uint64(int(self._job.recipe.row_share * 2**64))
             self._grow_on(self._row_keys * (key | np.uint64(1)) < limit)
         self.grown += 1
-
-    @property
-    def last_round(self) -> tuple[int, int]:
-        return self.grown - 1, self.grown
+        if self._job.recipe.estimates_bias:
+            # A file has the biases as float32. Each round starts from those, as a resumed one would.
+            self.booster.load_config(self.booster.save_config())
+            self._biases.append(compat.configuration(self.booster)["objective"])
 
     def margins(self) -> Array:
         """Of this rank's training rows."""
@@ -60,8 +65,25 @@ class Grower:
 
     def trees(self, start: int, stop: int) -> bytes:
         """A model with these of the rounds grown, or all of a native one."""
+        if self._biases:
+            document = Document.of(self.booster[self._idle_rounds + start : self._idle_rounds + stop])
+            document.learner["objective"] = self._biases[stop - 1]
+            return to_bytes(document.booster())
         whole = self._job.recipe.native or (start, stop) == (0, self.booster.num_boosted_rounds())
         return to_bytes(self.booster if whole else self.booster[start:stop])
+
+    def _restore_bias(self, earlier: Mapping[str, Any]) -> None:
+        """XGBoost resets the position biases in a booster's first round, so spend that on a tree of zeros."""
+        rate = compat.configuration(self.booster)["gradient_booster"]["tree_train_param"]["learning_rate"]
+        self.booster.set_param({"learning_rate": 0})
+        self.booster.update(self._matrix, 0)
+        self._idle_rounds = 1
+        config = json.loads(self.booster.save_config())
+        objective = config["learner"]["objective"]
+        for side in ("ti+", "tj-"):  # today's queries may have more positions, or fewer
+            objective[side] = [*earlier[side], *[1.0] * len(objective[side])][: len(objective[side])]
+        self.booster.load_config(json.dumps(config))
+        self.booster.set_param({"learning_rate": rate})
 
     def _new_booster(self, changes: dict[str, Any], model: bytes | None = None) -> xgboost.Booster:
         pairs = flatten(self._params | changes, self._job.schema)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import xgboost
 
-from dxgb.boosting import attributes, dictionary
+from dxgb.boosting import attributes, dictionary, parameters
 from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.recipe import Recipe
 from dxgb.boosting.rerouting import treat_as_missing
@@ -25,6 +25,22 @@ class Hooks:
     objective: Callable[..., Any] | None = None
     metric: Callable[..., Any] | None = None
     callbacks: Sequence[xgboost.callback.TrainingCallback] = ()
+    config: Mapping[str, Any] = field(
+        default_factory=xgboost.get_config
+    )  # global, but to each thread its own
+
+    def __bool__(self) -> bool:
+        return bool(self.objective or self.metric or self.callbacks)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What the user's code has done in a run. Only code that does the same resumes its checkpoint."""
+
+    gradients: Sequence[float] = ()  # a custom objective's answer to fixed margins, as a few sums
+    callbacks: Sequence[str] = ()  # their classes
+    steering: Sequence[str] = ()  # of those, the ones that set parameters or stop early
+    settings: str = ""  # a digest of the parameters that they set, round by round
 
 
 @dataclass(frozen=True)
@@ -38,6 +54,7 @@ class Segment:
     attributes: Mapping[str, str] = field(default_factory=dict)  # set by callbacks and early stopping
     settings: Mapping[str, str] = field(default_factory=dict)  # parameters that callbacks have set
     final: bool = False  # no round follows
+    footprint: Footprint | None = None  # dxgb 0.1 recorded none
 
     @property
     def end(self) -> int:
@@ -60,6 +77,8 @@ class Job:
     early_stopping_rounds: int | None
     maximize: bool | None
     data_is_kept: bool  # by the user, for later calls
+    is_checkpointed: bool
+    config: Mapping[str, Any]  # XGBoost's global configuration
     has_objective: bool  # a custom one
     hooks: bytes  # pickled, so that each rank of each attempt has callbacks of its own
 
@@ -87,9 +106,12 @@ class Job:
         booster.set_attr(**{**self.old_attributes, **notes})
         self._record_stage(booster)
         unbound = ("base_score", "nthread", "verbosity")
+        params = [pair for pair in flatten(self.recipe.params, self.schema) if pair[0] not in unbound]
         with xgboost.config_context(verbosity=0):  # the ranks have reported any warning
-            booster.set_param([p for p in flatten(self.recipe.params, self.schema) if p[0] not in unbound])
-            booster.save_config()  # configures it now
+            booster.set_param(params)
+            parameters.store(
+                booster, params
+            )  # this configures it too, which must not wait for the collective
         return booster
 
     def _record_stage(self, booster: xgboost.Booster) -> None:

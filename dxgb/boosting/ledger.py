@@ -1,17 +1,21 @@
 """The client's record of the finished rounds: where a new attempt starts, and what checkpoints hold."""
 
 import asyncio
+import json
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import xgboost
 
-from dxgb.boosting import compat
+from dxgb.boosting import attributes, compat
 from dxgb.boosting.agreement import Agreement
 from dxgb.boosting.checkpoint import CheckpointFolder
-from dxgb.boosting.document import from_bytes
+from dxgb.boosting.dictionary import codes_hidden_by
+from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.job import History, Segment, add_scores, merge_segments
+from dxgb.boosting.rerouting import treat_as_missing
 from dxgb.boosting.verification import MarginSample, verify
 from dxgb.errors import ClusterError
 from dxgb.events import EventLog, Notice, RoundFinished
@@ -26,6 +30,7 @@ class Ledger:
         self._replacement: bytes | None = None
         self.warnings: dict[str, None] = {}  # XGBoost's, each once
         self.samples: list[MarginSample] = []  # from the ranks that have finished the run
+        self.from_checkpoint = False
         self._round_seconds = 0.0
         self._saved, self._saved_at = 0, -float("inf")
         self._saving: asyncio.Task[None] | None = None
@@ -52,11 +57,12 @@ class Ledger:
                 add_scores(history, scores)
         return history
 
-    async def restore(self) -> None:
+    async def restore(self, has_user_code: bool) -> None:
         """Take up the checkpoint of this very run, if the folder has one."""
         if self._folder is None:
             return
-        self.take(await asyncio.to_thread(self._folder.read, self._agreement.identity), (), None, saved=True)
+        self.take(await asyncio.to_thread(self._read, self._folder, has_user_code), (), None, saved=True)
+        self.from_checkpoint = bool(self.rounds)
         if self.rounds:
             self._log.emit(Notice(f"Resuming from the checkpoint after round {self.rounds}."))
         elif await asyncio.to_thread(self._folder.others, self._agreement.identity):
@@ -110,11 +116,12 @@ class Ledger:
             self._log.emit(Notice(str(error)))
 
     async def discard(self) -> None:
-        """Remove this run's checkpoint, so that no later call builds on its rounds."""
+        """Forget all rounds and remove their checkpoint, so that no attempt or later call builds on them."""
         if self._folder is not None:
             await asyncio.gather(*filter(None, [self._saving]), return_exceptions=True)
             with suppress(Exception):  # the reason for discarding it matters more
                 await asyncio.to_thread(self._folder.remove, self._agreement.identity)
+        self._segments, self._saving, self._saved, self.from_checkpoint = [], None, 0, False
 
     async def resume_point(self) -> Segment | None:
         if len(self._segments) < 2:
@@ -145,6 +152,31 @@ class Ledger:
                 f"A checkpoint could not be written: {error}. Check the folder and its space."
             ) from None
         self._saved = fresh[-1].end
+
+    def _read(self, folder: CheckpointFolder, has_user_code: bool) -> list[Segment]:
+        """A finished run counts only without user code: callbacks may have stopped it or cut its model."""
+        segments = folder.read(identity := self._agreement.identity)
+        footprint = segments[-1].footprint if segments else None
+        if (has_user_code or footprint is None or footprint.callbacks) and folder.is_finished(identity):
+            folder.remove(identity)
+            self._log.emit(
+                Notice(
+                    "The checkpoint there is of a finished run, which may have had other code: starting anew."
+                )
+            )
+            return []
+        return [segment if segment.footprint else self._migrated(segment) for segment in segments]
+
+    def _migrated(self, segment: Segment) -> Segment:
+        """Rounds that dxgb 0.1 grew, as they read the codes that it hid."""
+        missing = json.loads(self._job.old_attributes.get(attributes.MISSING, "null"))
+        if self._job.recipe.params.get("booster") == "gblinear" or not (
+            codes := codes_hidden_by(missing, self._job.schema)
+        ):
+            return segment
+        document = Document.of(from_bytes(segment.model))
+        treat_as_missing(document, self._job.schema, codes)
+        return replace(segment, model=to_bytes(document.booster()))
 
     def _write(self, folder: CheckpointFolder, segments: Sequence[Segment]) -> None:
         if merged := merge_segments(segments, self._job.recipe.native):

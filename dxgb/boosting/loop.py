@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import cloudpickle
 import xgboost
 
+from dxgb.boosting import user_code
 from dxgb.boosting.callbacks import ModelView, Stopping
 from dxgb.boosting.document import Document, from_bytes, to_bytes
 from dxgb.boosting.grower import Grower
@@ -20,7 +22,7 @@ from dxgb.boosting.validation import Validation
 from dxgb.boosting.verification import MarginSample, SampledRows, verify
 from dxgb.data.fields import MARGIN
 from dxgb.data.schema import Array
-from dxgb.errors import WrongModelError
+from dxgb.errors import StaleCheckpointError, WrongModelError
 from dxgb.events import Phase, Scores
 
 _SEGMENT_SECONDS = 0.5
@@ -60,19 +62,22 @@ class Loop:
         self._view = ModelView(
             self._grower.booster, partial(peers.alone, self._assemble), job.old_rounds, notes
         )
+        self._callbacks = user_code.Callbacks(self._hooks.callbacks, self._view, self._stopping, self._call)
+        self._gradients: list[float] = []
+        self._state: dict[str, Any] = {}  # what a segment records, as of the last finished round
         self._throttle = Throttle(ready.threads, ready.threads, time.perf_counter(), queued_seconds())
-        self._validation: dict[str, Validation] = {}
         self._scores: list[Scores] = []
         self._seconds: list[float] = []
         self._sent, self._next_segment = 0, time.perf_counter() + _SEGMENT_SECONDS
 
     def run(self) -> Finish:
-        for callback in self._hooks.callbacks:
-            self._call(callback.before_training, self._view)
-        if resumed := self._start.resumed:
-            self._stopping.replay(resumed.scores, self._view, self._hooks.callbacks)
-            self._view.set_param(resumed.settings)
-        self._view.rounds += self._start.first_round
+        self._callbacks.before_training()
+        if self._job.is_checkpointed and self._job.has_objective:
+            self._gradients = self._probe_objective()
+        if self._start.resumed is not None:
+            self._callbacks.replay(self._start.resumed)
+        if self._start.resumed is not None and self._start.from_checkpoint:
+            self._check_code(self._start.resumed)
         self._meter.count_waiting()
         try:
             for number in range(self._start.first_round, self._job.rounds):
@@ -81,7 +86,7 @@ class Loop:
                     break
                 if time.perf_counter() > self._next_segment:
                     self._send_rounds(self._sent)
-        except WrongModelError:
+        except WrongModelError, StaleCheckpointError:
             raise
         except Exception:
             if not self._job.recipe.native:  # dart may be halfway through reweighting its trees
@@ -91,13 +96,13 @@ class Loop:
 
     def close(self) -> None:
         """The view refers back to the loop, which would keep the matrix until the next collection."""
-        del self._view, self._grower
+        del self._view, self._grower, self._callbacks
 
     def _round(self, number: int) -> bool:
         """Returns whether a callback asks to stop."""
         began = time.perf_counter()
         with self._meter.phase(Phase.BOOSTING):
-            if self._hooks.callbacks and self._ask_callbacks("before_iteration", number):
+            if self._callbacks and self._ask_callbacks("before_iteration", number):
                 return True
             # Setting a parameter makes XGBoost talk to its peers, so only a lone rank may.
             if self._peers.count == 1 and self._throttle.adjust(began, queued_seconds()):
@@ -107,28 +112,47 @@ class Loop:
                 self._verify_new_trees()
         self._view.rounds += 1
         with self._meter.phase(Phase.VALIDATION):
-            self._scores.append(self._validate())
+            self._scores.append({name: each.score(self._grower) for name, each in self._validation.items()})
             self._stopping.record(self._scores[-1], self._view)
         with self._meter.phase(Phase.BOOSTING):
             # Even with no callback: only after this exchange may the round reach a checkpoint.
             stop = self._ask_callbacks("after_iteration", number)
         self._meter.rounds += 1
         self._meter.count_waiting()
+        self._state = {
+            "attributes": dict(self._view.notes),
+            "settings": dict(self._view.settings),
+            "footprint": self._callbacks.footprint(self._gradients),
+        }
         self._seconds.append(time.perf_counter() - began)
         return stop
 
-    def _validate(self) -> Scores:
-        if self._ready.validation and not self._validation:
-            outputs = self._grower.margins().size // self._ready.train.rows
-            for name in self._ready.validation:
-                self._validation[name] = Validation(name, self._job, self._ready, self._peers, outputs)
-        return {name: validation.score(self._grower) for name, validation in self._validation.items()}
+    @cached_property
+    def _validation(self) -> dict[str, Validation]:
+        names = self._ready.validation
+        return {name: Validation(name, self._job, self._ready, self._peers, self._outputs) for name in names}
+
+    @cached_property
+    def _outputs(self) -> int:
+        return self._grower.margins().size // self._ready.train.rows
+
+    def _probe_objective(self) -> list[float]:
+        """On a copy, so that an objective which counts its calls is not put off."""
+        objective = partial(self._call, self._peers.alone(cloudpickle.loads, self._job.hooks).objective)
+        sums = user_code.gradient_sums(objective, self._ready.train, self._ready.matrix, self._outputs)
+        return list(self._peers.sum(sums).tolist())
+
+    def _check_code(self, checkpoint: Segment) -> None:
+        user_code.check_objective(checkpoint, self._gradients, self._job.rows)
+        if self._hooks.metric is not None:
+            user_code.check_scores(
+                checkpoint, {n: each.score(self._grower) for n, each in self._validation.items()}
+            )
+        if self._peers.leads:  # the footprint is that of its callbacks
+            self._callbacks.check_against(checkpoint)
 
     def _ask_callbacks(self, method: str, number: int) -> bool:
-        arguments = (self._view, number, self._stopping.history)
-        return self._peers.any(
-            any(self._call(getattr(each, method), *arguments) for each in self._hooks.callbacks)
-        )
+        return self._peers.any(self._callbacks.ask(method, number))
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with self._meter.own_work(user_code=True):
@@ -141,30 +165,20 @@ class Loop:
         with self._meter.phase(Phase.CHECKPOINTS):
             model = self._peers.alone(self._grower.trees, since, done)
             rounds = self._scores[since:done], self._seconds[since:]
-            self._send(
-                Segment(
-                    self._start.first_round + since,
-                    model,
-                    *rounds,
-                    dict(self._view.notes),
-                    dict(self._view.settings),
-                    final,
-                )
-            )
+            self._send(Segment(self._start.first_round + since, model, *rounds, final=final, **self._state))
         self._sent, now = done, time.perf_counter()
         self._next_segment = now + min(4, max(_SEGMENT_SECONDS, (now - began) / _SEGMENT_SHARE))
 
     def _finish(self) -> Finish:
         samples = self._samples()
-        model: Any = self._view
-        for callback in self._hooks.callbacks:
-            model = self._call(callback.after_training, model)
+        model = self._callbacks.after_training()
+        self._state["attributes"] = dict(self._view.notes)
         self._send_rounds(0, final=True)  # in one piece, which spares the client the splicing
         replaced = self._peers.leads and model is not self._view
         reusable = self._job.data_is_kept and self._grower.grown and not self._job.recipe.native
         return Finish(
             self._grower.margins() if reusable else None,
-            {name: validation.margins for name, validation in self._validation.items()},
+            {name: validation.margins for name, validation in self._validation.items()} if reusable else {},
             self._peers.alone(to_bytes, model) if replaced else None,
             samples,
         )

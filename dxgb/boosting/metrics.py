@@ -9,6 +9,7 @@ import xgboost
 
 from dxgb.boosting import compat
 from dxgb.boosting.document import Document
+from dxgb.boosting.recipe import is_on
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.schema import Array
 from dxgb.data.shard import Matrix, set_fields
@@ -34,10 +35,7 @@ def is_summed(metric: str, has_queries: bool) -> bool:
 
 def metric_names(params: Mapping[str, Any], outputs: int) -> list[str]:
     """As asked for, or else the objective's default."""
-    if params.get("eval_metric") or str(params.get("disable_default_eval_metric", 0)).lower() in (
-        "1",
-        "true",
-    ):
+    if params.get("eval_metric") or is_on(params, "disable_default_eval_metric"):
         return list(params.get("eval_metric", ()))
     booster = _treeless(params, outputs, [])
     booster.eval_set([])  # makes XGBoost look up the default

@@ -1,19 +1,21 @@
 """The model that a run starts from, and whether it fits the new data."""
 
 import hashlib
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 import xgboost
 
-from dxgb.boosting import attributes, compat, dictionary
-from dxgb.boosting.document import Document, from_bytes, to_bytes
+from dxgb.boosting import attributes, dictionary, parameters
+from dxgb.boosting.document import Document, to_bytes
 from dxgb.boosting.model_files import load_model, missing_value
 from dxgb.boosting.rerouting import treat_as_missing
 from dxgb.data.fields import class_names
 from dxgb.data.schema import Schema, extend, fill_blanks
 from dxgb.errors import InputError, listing
+
+_RELEASE = b"i\x03i\x05i\x00}"  # how a model of XGBoost 3.5.0 ends
 
 
 class OldModel:
@@ -32,7 +34,9 @@ class OldModel:
         names = attributes.classes(booster)
         self.classes: pd.Index | None = None if names is None else class_names(names)
         self.targets = attributes.targets(booster)
-        self.tuning = _tuning(booster)
+        self.tuning = parameters.handed_down(booster)
+        self._changed_in_memory = parameters.changed_in_memory(booster)
+        self.knows_params = attributes.params(booster) is not None or bool(self.tuning)
 
     @cached_property
     def digest(self) -> str:
@@ -41,7 +45,9 @@ class OldModel:
     @property
     def identity(self) -> str:
         """With the parameters that the new rounds inherit."""
-        return digest(repr([self.digest, sorted(self.tuning.items())]).encode())
+        return hashlib.sha256(
+            repr([self.digest, sorted(self._changed_in_memory.items())]).encode()
+        ).hexdigest()
 
     @property
     def shape(self) -> dict[str, str]:
@@ -62,8 +68,9 @@ class OldModel:
 
     def extended_schema(self, data: Schema) -> Schema:
         """The old model's columns, with the data's new categories appended."""
-        if self.schema.names and (extra := [n for n in data.names or () if n not in set(self.schema.names)]):
-            lacking = [name for name in self.schema.names if name not in set(data.names or ())]
+        ours, theirs = set(self.schema.names or ()), set(data.names or ())
+        if ours and (extra := [name for name in data.names or () if name not in ours]):
+            lacking = [name for name in self.schema.names or () if name not in theirs]
             raise InputError(
                 f"The data has columns that the old model lacks: {listing(extra)}"
                 + (f", and lacks the model's {listing(lacking)}" if lacking else "")
@@ -94,25 +101,5 @@ def objective_params(learner: dict[str, Any]) -> dict[str, Any]:
 
 
 def digest(raw: bytes) -> str:
-    return hashlib.sha256(raw).hexdigest()
-
-
-def _tuning(booster: xgboost.Booster) -> dict[str, str]:
-    """The tree parameters that a Booster in memory remembers. A file keeps none."""
-    defaults = _default_tuning()
-    return {
-        name: value for name, value in _tree_params(booster).items() if value != defaults.get(name, value)
-    }
-
-
-@cache
-def _default_tuning() -> dict[str, str]:
-    trained = xgboost.train({"nthread": 1}, xgboost.DMatrix([[0.0]], [0.0], nthread=1), 1)
-    return _tree_params(from_bytes(to_bytes(trained)))
-
-
-def _tree_params(booster: xgboost.Booster) -> dict[str, str]:
-    learner = compat.configuration(booster)
-    settings = learner["gradient_booster"]
-    trees = settings.get("gbtree", settings).get("tree_train_param", {})
-    return {**trees, **settings.get("dart_train_param", {}), "seed": learner["generic_param"]["seed"]}
+    """Of a model in UBJSON. The release that wrote it is left out, or an upgrade would orphan checkpoints."""
+    return hashlib.sha256(raw[: -len(_RELEASE)] + _RELEASE).hexdigest()

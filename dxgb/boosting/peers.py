@@ -24,7 +24,8 @@ class Peers:
         self.count = collective.get_world_size()
         self.leads = collective.get_rank() == 0
         self._meter = meter
-        self._outside = ThreadPoolExecutor(1, "dxgb-alone", lambda: xgboost.set_config(verbosity=0))
+        config = xgboost.get_config() | {"verbosity": 0}
+        self._outside = ThreadPoolExecutor(1, "dxgb-alone", lambda: xgboost.set_config(**config))
 
     def close(self) -> None:
         self._outside.shutdown()
@@ -40,7 +41,7 @@ class Peers:
 
     def any(self, flag: bool) -> bool:
         """A peer's death can give a wrong sum and no error. If this returns, all sums so far were right."""
-        present, raised = divmod(int(self._sum(np.array([2**32 + flag], np.int64))[0]), 2**32)
+        present, raised = divmod(int(self.sum(np.array([2**32 + flag], np.int64))[0]), 2**32)
         if present != self.count:
             raise PeerLostError("an allreduce came back incomplete")
         return bool(raised)
@@ -49,16 +50,17 @@ class Peers:
         """All ranks' rows, each in its place."""
         whole = np.zeros((total, *rows.shape[1:]), rows.dtype)
         whole[positions] = rows
-        return self._sum(whole)
+        return self.sum(whole)
 
     def share(self, value: Any) -> Any:
         """One rank's value, as JSON, for all. The others pass None."""
         text = b"" if value is None else json.dumps(value).encode()
-        buffer = np.zeros(self._sum(np.array([len(text)], np.int64))[0], np.uint8)
+        buffer = np.zeros(self.sum(np.array([len(text)], np.int64))[0], np.uint8)
         buffer[: len(text)] = np.frombuffer(text, np.uint8)
-        return json.loads(self._sum(buffer).tobytes() or b"null")
+        return json.loads(self.sum(buffer).tobytes() or b"null")
 
-    def _sum(self, array: Array) -> Array:
+    def sum(self, array: Array) -> Array:
+        """The elementwise sum over all ranks."""
         if self.count == 1 or not array.size:
             return array
         return collective.allreduce(array, collective.Op.SUM).reshape(array.shape)

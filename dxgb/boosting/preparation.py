@@ -1,9 +1,11 @@
 """What a rank does before it joins the collective: build its matrix and find its starting margins."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -20,6 +22,8 @@ from dxgb.data.shard import Shard, Storage, build_matrix
 from dxgb.data.spool import scratch_directory
 from dxgb.errors import ClusterError
 from dxgb.events import Phase
+
+RESIDENT_VALIDATION_BYTES = 64 * 2**20  # of all sets on a rank, as float32
 
 
 @dataclass(eq=False)
@@ -39,6 +43,7 @@ class Start:
     old: bytes | None
     old_tag: str
     resumed: Segment | None
+    from_checkpoint: bool = False  # some of those rounds were grown by another call
 
     @property
     def first_round(self) -> int:
@@ -63,8 +68,10 @@ class Prepared:
     margins: Array | None
     validation: Mapping[str, tuple[Shard, Array | None]]
     intercept: str | None  # as an earlier attempt estimated it
+    bias: Mapping[str, Any] | None  # the objective's configuration so far, if it estimates position bias
     native_model: bytes | None
     hooks: Hooks
+    resident: Collection[Shard]  # the validation sets that may stay in memory
 
 
 def prepare(
@@ -99,11 +106,20 @@ def prepare(
         threads=threads,
         margins=margins[train],
         validation={name: (holding.shard, margins[holding]) for name, holding in validation.items()},
+        resident=_within_budget({holding.shard for holding in validation.values()} - {train.shard}),
         intercept=models.intercept(),
+        bias=models.objective() if job.recipe.estimates_bias else None,
         # Not inside the collective: unpickling imports the user's modules, which may call XGBoost.
         hooks=cloudpickle.loads(job.hooks),
         native_model=(start.resumed.model if start.resumed else start.old) if job.recipe.native else None,
     )
+
+
+def _within_budget(shards: Iterable[Shard]) -> list[Shard]:
+    """The smallest validation sets that fit together. The others are read from disk each round."""
+    ordered = sorted(shards, key=lambda shard: shard.nbytes)
+    totals = accumulate(shard.nbytes for shard in ordered)
+    return [shard for shard, total in zip(ordered, totals, strict=True) if total <= RESIDENT_VALIDATION_BYTES]
 
 
 @dataclass
@@ -136,6 +152,10 @@ class _Models:
 
     def intercept(self) -> str | None:
         return None if self.resumed is None else compat.intercept(self.resumed)
+
+    def objective(self) -> Mapping[str, Any] | None:
+        latest = self.old if self.resumed is None else self.resumed
+        return None if latest is None else compat.configuration(latest)["objective"]
 
     def _batches(self, holding: Holding) -> Iterator[Values]:
         for values in holding.shard.batches():

@@ -7,20 +7,13 @@ from typing import Any
 import numpy as np
 
 from dxgb.boosting.old_model import OldModel
+from dxgb.boosting.parameters import ALIASES
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.summary import Summary
 from dxgb.errors import InputError
 
 Params = dict[str, Any]
 
-_ALIASES = {
-    "eta": "learning_rate",
-    "min_split_loss": "gamma",
-    "lambda": "reg_lambda",
-    "alpha": "reg_alpha",
-    "random_state": "seed",
-    "n_jobs": "nthread",
-}
 _SAME_MARGINS = {"multi:softmax": "multi:softprob", "reg:linear": "reg:squarederror"}
 _MEAN_INTERCEPT = (
     "reg:squarederror",
@@ -57,6 +50,21 @@ class Recipe:
         return self.params | ({"subsample": 1} if self.row_share < 1 else {})
 
     @property
+    def reweights(self) -> bool:
+        """Whether a round may change what the earlier ones predict, as in dart and linear models."""
+        drops = float(self.params.get("rate_drop", 0)) > 0 or is_on(self.params, "one_drop")
+        return drops or self.params.get("booster", "gbtree") != "gbtree"
+
+    @property
+    def estimates_bias(self) -> bool:
+        """Whether the objective carries position biases from one round to the next."""
+        return (
+            self.objective.startswith("rank:")
+            and is_on(self.params, "lambdarank_unbiased")
+            and not self.native
+        )
+
+    @property
     def is_random(self) -> bool:
         """Whether XGBoost itself draws random numbers."""
         samples = any(float(self.rank_params.get(name, 1)) < 1 for name in _SAMPLERS)
@@ -69,8 +77,8 @@ def normalise(params: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> P
         pairs = list(params.items() if isinstance(params, Mapping) else params or ())
         pairs = [(name, value) for name, value in pairs if value is not None]
         # Of two names for one parameter, XGBoost obeys the one that sorts last.
-        obeyed = {_ALIASES.get(name, name): name for name in sorted(name for name, _ in pairs)}
-        pairs = [(_ALIASES.get(name, name), value) for name, value in pairs if name in obeyed.values()]
+        obeyed = {ALIASES.get(name, name): name for name in sorted(name for name, _ in pairs)}
+        pairs = [(ALIASES.get(name, name), value) for name, value in pairs if name in obeyed.values()]
     except TypeError, ValueError:
         raise InputError(
             f"params is a {type(params).__name__}. Pass a dict of XGBoost's parameters."
@@ -92,6 +100,11 @@ def normalise(params: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> P
             )
     _check_ranges(result)
     return result
+
+
+def is_on(params: Mapping[str, Any], name: str) -> bool:
+    """Whether a boolean parameter is set, in any of XGBoost's spellings."""
+    return str(params.get(name, 0)).lower() in ("1", "true")
 
 
 def max_bin(params: Params) -> int:
@@ -128,7 +141,7 @@ def decide(
         or params.get("tree_method", "hist") not in ("hist", "auto")
         or "updater" in params
         or float(params.get("rate_drop", 0)) > 0
-        or str(params.get("one_drop", 0)).lower() in ("1", "true")
+        or is_on(params, "one_drop")
         or (old is not None and not old.document.is_additive)
     )
     # A weight of zero leaves a row out only where each row has a gradient of its own, for one tree.
@@ -172,9 +185,7 @@ def _needs_one_rank(params: Params, weighted: bool) -> str | None:
         "the exact tree method needs all rows": params.get("tree_method") == "exact",
         "Cox regression compares each row with all others": objective == "survival:cox",
         "XGBoost scales query weights on each rank alone": objective.startswith("rank:") and weighted,
-        "XGBoost estimates position bias on each rank alone": (
-            str(params.get("lambdarank_unbiased", 0)).lower() in ("1", "true")
-        ),
+        "XGBoost estimates position bias on each rank alone": is_on(params, "lambdarank_unbiased"),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 

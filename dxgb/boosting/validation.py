@@ -15,8 +15,6 @@ from dxgb.data.fields import GROUP, QID
 from dxgb.data.schema import Array
 from dxgb.data.shard import Storage, build_matrix
 
-_RESIDENT_BYTES = 64 * 2**20  # as float32; a larger part is read from the scratch disk each round
-
 
 class Validation:
     """One validation set on one rank. Metrics that are not sums are computed by the first rank."""
@@ -40,8 +38,9 @@ class Validation:
             self._whole = peers.alone(Scorer, params, gathered, whole, outputs) if peers.leads else None
 
     def score(self, grower: Grower) -> dict[str, float]:
-        """After one more round."""
-        self.margins = self._advance(grower) if self._shard.rows else None
+        """Call it after each round. Before the first, it scores the model that the attempt starts from."""
+        if self._shard.rows and (grower.grown or self._job.recipe.native):
+            self.margins = self._advance(grower)
         shape = (self._shard.rows, self._outputs) if self._outputs > 1 else (self._shard.rows,)
         margins = np.empty(shape, np.float32) if self.margins is None else self.margins.reshape(shape)
         scores, custom = {}, []
@@ -82,12 +81,23 @@ class Validation:
         shard = self._shard
         if shard is ready.train:
             return Grower.margins
-        # A native model may reweight its old trees, so that adding the last round would not do.
-        if not shard.rows or (shard.nbytes > _RESIDENT_BYTES and not self._job.recipe.native):
-            return lambda grower: add_margins(
-                grower.booster, shard.batches(), self.margins, grower.last_round
-            )
+        if self._job.recipe.params.get("booster") != "gblinear" and shard not in ready.resident:
+            return self._from_disk()
+        if not shard.rows:
+            return lambda _: None
         matrix = self._peers.alone(build_matrix, shard, Storage.RAW, None, 0, ready.threads, bool)
         if self.margins is not None:
             matrix.set_base_margin(self.margins)
         return lambda grower: grower.booster.predict(matrix, output_margin=True, validate_features=False)
+
+    def _from_disk(self) -> Callable[[Grower], Array | None]:
+        """Applies only the rounds that are new since the last call, unless they reweight the older ones."""
+        start, applied = self.margins, 0
+
+        def advance(grower: Grower) -> Array | None:
+            nonlocal applied
+            before = (start, 0) if self._job.recipe.reweights else (self.margins, applied)
+            applied = grower.booster.num_boosted_rounds()
+            return add_margins(grower.booster, self._shard.batches(), before[0], (before[1], applied))
+
+        return advance

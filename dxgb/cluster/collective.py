@@ -17,29 +17,33 @@ _SLOWEST_ROUND_SECONDS = 7 * 24 * 3600  # dxgb tells slow from dead, so XGBoost 
 
 @dataclass(frozen=True)
 class Invitation:
-    host: str
-    port: int
+    """Where one rank finds the others."""
+
+    tracker: sockets.Address
+    ranks: tuple[sockets.Address, ...]  # where each listens
     rank: int
-    worker_port: int
     patience: float  # seconds without an answer from a peer's host, before the link counts as cut
 
 
 class Membership:
+    """It tells XGBoost's sockets by their addresses, since other threads open their own meanwhile."""
+
     def __init__(self) -> None:
-        self._owned: set[int] = set()
-        self._foreign: set[int] | None = None  # set while XGBoost is opening sockets
+        self._invitation: Invitation | None = None
+        self._owned: set[sockets.Ends] = set()
+        self._older: set[sockets.Ends] | None = None  # set while XGBoost is opening sockets
 
     @contextmanager
     def joined(self, invitation: Invitation) -> Iterator[None]:
+        self._invitation = invitation
         arguments: dict[str, Any] = {
-            "dmlc_tracker_uri": invitation.host,
-            "dmlc_tracker_port": invitation.port,
+            "dmlc_tracker_uri": invitation.tracker[0],
+            "dmlc_tracker_port": invitation.tracker[1],
+            "dmlc_worker_port": invitation.ranks[invitation.rank][1],
             "dmlc_task_id": f"{invitation.rank:08d}",
             "dmlc_retry": 1,
             "dmlc_timeout": _SLOWEST_ROUND_SECONDS,
         }
-        if invitation.worker_port:
-            arguments["dmlc_worker_port"] = invitation.worker_port
         try:
             with self._opening_sockets():
                 collective.CommunicatorContext(**arguments).__enter__()
@@ -58,17 +62,31 @@ class Membership:
 
     def sever(self) -> None:
         """Make the call that the rank is blocked in fail. Repeat it until the rank has left."""
-        foreign = self._foreign
-        sockets.sever(self._owned | (set() if foreign is None else sockets.inodes() - foreign))
+        sockets.sever(self._owned | self._newly_opened())
 
     @contextmanager
     def _opening_sockets(self) -> Iterator[None]:
-        self._foreign = foreign = sockets.inodes()
+        self._older = sockets.all_ends()
         try:
             with xgboost.config_context(verbosity=0):
                 yield
         finally:
-            self._owned, self._foreign = self._owned | (sockets.inodes() - foreign), None
+            self._owned, self._older = self._owned | self._newly_opened(), None
+
+    def _newly_opened(self) -> set[sockets.Ends]:
+        invitation, older = self._invitation, self._older
+        if invitation is None or older is None:
+            return set()
+        new, known = sockets.all_ends() - older, {invitation.tracker, *invitation.ranks}
+        links = {
+            ends for ends in new if ends.local == invitation.ranks[invitation.rank] or ends.peer in known
+        }
+        # Each rank also listens for errors, on a port of XGBoost's choice. One listener too many is a
+        # stranger's, and since there is no telling which, all are left alone.
+        listeners, ports = {ends for ends in new if ends.listens_everywhere}, {port for _, port in known}
+        for_peers = {ends for ends in listeners if ends.local[1] in ports}
+        ranks_here = len({ends.local for ends in new if ends.local in invitation.ranks}) or 1
+        return links | (listeners if len(listeners - for_peers) <= ranks_here else for_peers)
 
     def _leave(self) -> None:
         """Leaving tells the tracker, which may be gone, or stuck on a stranger's connection."""

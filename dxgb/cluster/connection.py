@@ -15,7 +15,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client, get_worker, worker_client
 from distributed.utils import silence_logging_cmgr
 
-from dxgb.errors import InputError
+from dxgb.errors import CarriedError, InputError
 from dxgb.report.recording import before_closing
 
 Job = Callable[[Client], Coroutine[Any, Any, Any]]
@@ -85,7 +85,7 @@ def run(client: Client | None, job: Job, n_workers: int | None = None) -> Any:
     """
     found = current_client(client)
     if found is not None and found.asynchronous:
-        return job(found)
+        return _unwrapping(job(found))
     with ExitStack() as stack:
         if found is None:
             found = stack.enter_context(embedded_client(n_workers))
@@ -93,6 +93,13 @@ def run(client: Client | None, job: Job, n_workers: int | None = None) -> Any:
             # This frees the task's thread, which the job's own tasks may need.
             stack.enter_context(worker_client())
         return _wait_for(found, job)
+
+
+async def _unwrapping(work: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await work
+    except CarriedError as carried:
+        raise carried.error from None
 
 
 def _inside_task() -> bool:
@@ -117,6 +124,8 @@ def _wait_for(client: Client, job: Job) -> Any:
     result = asyncio.run_coroutine_threadsafe(run_job(), client.loop.asyncio_loop)  # type: ignore[attr-defined]
     try:
         return result.result()
+    except CarriedError as carried:
+        raise carried.error from None
     except BaseException:
         result.cancel()
         ended.wait(_WIND_DOWN_SECONDS)

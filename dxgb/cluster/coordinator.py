@@ -2,14 +2,14 @@
 
 import asyncio
 import itertools
+import pkgutil
 import time
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import psutil
-from distributed import Nanny, Scheduler, SchedulerPlugin
+from distributed import Scheduler, SchedulerPlugin
 from distributed.comm import get_address_host
 from distributed.core import Status
 from distributed.protocol import Serialized, deserialize
@@ -17,10 +17,13 @@ from distributed.protocol.pickle import dumps
 from distributed.scheduler import WorkerState
 
 from dxgb.cluster import calls, station
+from dxgb.cluster.liveness import Activity, worker_activity
 from dxgb.cluster.sizing import WorkerInfo
 from dxgb.cluster.tracker import Tracker
-from dxgb.errors import ClusterError
+from dxgb.errors import AttemptError, ClusterError
 
+# Resolved in a thread before any call, since unpickling one would import XGBoost on the event loop.
+ALL_IMPORTS = "dxgb.client:__name__"
 _LEASE_SECONDS = 25
 _STALL_SECONDS = 5
 
@@ -49,12 +52,13 @@ class Coordinator(SchedulerPlugin):
         self._tickets = itertools.count(1)
         self._stations: dict[str, asyncio.Future[None]] = {}  # each is done when its worker has left
         self._installed: dict[str, str] = {}  # with the name of each worker's processors
+        self._first_heard: dict[str, float] = {}  # when a worker was seen alive before it imported dxgb
         self._suspects: set[str] = set()
         self._causes: dict[str, str] = {}
         self._chores: set[asyncio.Task[Any]] = set()
         self._last_beat = self._awake_since = 0.0
 
-    def beat(self, run: str, client: str, patience: float) -> list[WorkerInfo]:
+    def beat(self, run: str, client: str, patience: float, import_patience: float) -> list[WorkerInfo]:
         """Renew a run's lease, give up silent workers, and describe the others."""
         self._runs.setdefault(run, _Run(client)).heard = time.monotonic()
         now = time.time()
@@ -70,7 +74,7 @@ class Coordinator(SchedulerPlugin):
                 and self._needs(run, worker.address)
             ):
                 self._suspects.add(worker.address)
-                self._start(self._give_up(worker.address, patience))
+                self._start(self._give_up(worker.address, patience, import_patience))
         return workers
 
     def lease(self, run: str, addresses: Collection[str]) -> list[str]:
@@ -102,9 +106,12 @@ class Coordinator(SchedulerPlugin):
         tracker = self._runs[run].tracker = Tracker(host, self.hosts()[0], port)
         return tracker.port
 
-    def start_tracker(self, run: str, ranks: int) -> None:
-        if tracker := self._runs[run].tracker:
-            tracker.start(ranks)
+    def start_tracker(self, run: str, ranks: int) -> int:
+        """Returns its port."""
+        if (tracker := self._runs[run].tracker) is None:
+            raise AttemptError("the tracker was stopped before it started")
+        tracker.start(ranks)
+        return tracker.port
 
     def guard_tracker(self, run: str) -> None:
         if tracker := self._runs[run].tracker:
@@ -134,8 +141,13 @@ class Coordinator(SchedulerPlugin):
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self._start(self.forget([client]))
 
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        if self._live_runs():  # it may be given their tasks at once
+            self._first_heard[worker] = time.time()
+
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         self._installed.pop(worker, None)
+        self._first_heard.pop(worker, None)
         if (departure := self._stations.pop(worker, None)) is not None:
             departure.set_result(None)
 
@@ -189,7 +201,10 @@ class Coordinator(SchedulerPlugin):
     async def _send(self, address: str, call: bytes) -> bytes:
         worker = self._scheduler.rpc(address)
         if address not in self._installed:
+            await worker.echo()
+            self._first_heard[address] = time.time()
             try:
+                await _run(worker, asyncio.to_thread, pkgutil.resolve_name, ALL_IMPORTS)
                 self._installed[address] = await _run(worker, station.install)
             except (ImportError, AttributeError) as error:
                 raise ClusterError(
@@ -198,23 +213,28 @@ class Coordinator(SchedulerPlugin):
         reply: bytes = await getattr(worker, calls.HANDLER)(call=call)
         return reply
 
-    async def _give_up(self, address: str, patience: float) -> None:
+    async def _give_up(self, address: str, patience: float, import_patience: float) -> None:
+        """A silent worker is spared while it holds the GIL, or may be importing from a slow disk."""
         try:
-            computing, state = await self._is_computing(address), self._scheduler.workers.get(address)
-            if not computing and state is not None and time.time() - state.last_seen > patience:
-                self._causes[address] = (
-                    f"was given up after {patience:g} s of silence: it is frozen or cut off"
-                )
+            activity, state = await self._activity(address), self._scheduler.workers.get(address)
+            starting = time.time() - self._first_heard.get(address, 0) < import_patience
+            importing = address not in self._installed and (
+                activity == "asleep" or (activity is None and starting)
+            )
+            limit = max(patience, import_patience) if importing else patience
+            if activity != "computing" and state is not None and time.time() - state.last_seen > limit:
+                self._causes[address] = f"was given up after {limit:g} s of silence: it is frozen or cut off"
                 await self._scheduler.remove_worker(address, stimulus_id=f"dxgb-silent-{time.time()}")
         finally:
             self._suspects.discard(address)
 
-    async def _is_computing(self, address: str) -> bool:
-        """Code that holds the GIL silences a worker too. Its nanny can see that it still runs."""
+    async def _activity(self, address: str) -> Activity | None:
+        """As the worker's nanny sees it, if there is one that answers."""
         with suppress(Exception):
             nanny = self._scheduler.rpc(self._scheduler.workers[address].nanny)
-            return bool(await asyncio.wait_for(_run(nanny, _child_is_computing), 3))
-        return False
+            activity: Activity = await asyncio.wait_for(_run(nanny, worker_activity), 3)
+            return activity
+        return None
 
     async def _stop_tracker(self, run: _Run) -> None:
         tracker, run.tracker = run.tracker, None
@@ -227,9 +247,9 @@ class Coordinator(SchedulerPlugin):
         return task
 
 
-async def _run(server: Any, function: Callable[..., Any]) -> Any:
+async def _run(server: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     """As `Client.run` does, from the scheduler."""
-    reply = await server.run(function=dumps(function))
+    reply = await server.run(function=dumps(function), args=dumps(arguments))
     if reply["status"] != "OK":
         raise ClusterError(f"{server.addr} failed to run dxgb: {reply['exception_text']}")
     result = reply["result"]  # the scheduler's connections leave it packed
@@ -238,10 +258,3 @@ async def _run(server: Any, function: Callable[..., Any]) -> Any:
         if isinstance(result, Serialized)
         else getattr(result, "data", result)
     )
-
-
-async def _child_is_computing(dask_worker: Nanny) -> bool:
-    process = psutil.Process(dask_worker.pid)
-    process.cpu_percent()
-    await asyncio.sleep(1)
-    return bool(process.cpu_percent() > 5)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dask.task_spec import DataNode, List
-from distributed import Future
+from distributed import Future, KilledWorker
 
 from dxgb import config
 from dxgb.boosting.ledger import Ledger
@@ -17,7 +17,7 @@ from dxgb.cluster.session import Session, waiting_for_paused
 from dxgb.cluster.station import Share, Slot, deliver, run_rank
 from dxgb.cluster.supply import Supply
 from dxgb.data.graphs import Graph, mapping
-from dxgb.errors import AttemptError, ClusterError, listing
+from dxgb.errors import AttemptError, CarriedError, ClusterError, listing
 from dxgb.events import Phase, RankReported
 
 _TICK_SECONDS = 0.25
@@ -36,6 +36,7 @@ class Gang:
         self._news = asyncio.Event()
         self._followers: list[asyncio.Task[None]] = []
         self._futures: list[Future[Any]] = []
+        self._blocks: set[Future[Any]] = set()  # that those tasks read
 
     async def open(self, orders: Orders, slots: Sequence[Slot]) -> Mapping[str, Mapping[Slot, str]]:
         """Returns the keys of what each worker holds already."""
@@ -52,6 +53,7 @@ class Gang:
             for supply in needed
             for blocks in supply.deliveries(address, cuts)
         ]
+        self._blocks.update(*(supply.survey.blocks for supply in needed))
         if cuts.tasks:  # these must run where their blocks are
             self._futures += client.get(cuts.tasks, list(cuts.tasks), sync=False, priority=10)
         shares = DataNode(None, train), DataNode(None, validation)
@@ -99,7 +101,11 @@ class Gang:
             if report.error is not None:
                 error: BaseException = pickle.loads(report.error)
                 error.add_note(f"Raised on worker {address}, rank {self._addresses.index(address)}.")
-                return error
+                return (
+                    error
+                    if isinstance(error, Exception) and not isinstance(error, StopIteration)
+                    else CarriedError(error)
+                )
         return None
 
     def _stage(self, address: str) -> Stage:
@@ -146,7 +152,7 @@ class Gang:
     async def _within(self, seconds: float, stage: Stage) -> bool:
         deadline = time.monotonic() + seconds
         while True:
-            self._check()
+            await self._check()
             if all(self._stage(address) >= stage for address in self._addresses):
                 return True
             if time.monotonic() >= deadline:
@@ -156,15 +162,33 @@ class Gang:
             await self._news.wait()
             timer.cancel()
 
-    def _check(self) -> None:
+    async def _check(self) -> None:
         if cause := self.first_cause():
             raise cause
         self._ledger.check()
         for address, report in self._reports.items():
             if report.broken:
                 raise AttemptError(f"the rank on {address} lost its peers ({report.broken[:200]})")
-        if any(future.status in ("error", "cancelled") for future in self._futures):
-            raise AttemptError("a rank's partitions were lost on their way to it")
+        for future in self._futures:
+            if future.status in ("error", "cancelled"):
+                raise await self._why_failed(future)
+
+    async def _why_failed(self, future: Future[Any]) -> BaseException:
+        """Only what a lost worker has caused is worth another attempt."""
+        error = await future.exception() if future.status == "error" else None
+        if isinstance(error, ClusterError):
+            return error
+        if (
+            error is None
+            or isinstance(error, KilledWorker)
+            or any(b.status != "finished" for b in self._blocks)
+        ):
+            return AttemptError("a rank's partitions were lost on their way to it")
+        failure = ClusterError(
+            f"A rank's partitions could not be brought to it: {error!r}. See the workers' logs."
+        )
+        failure.__cause__ = error
+        return failure
 
     def _explain_delay(self, late: list[str]) -> str | None:
         workers = [self._session.workers[address] for address in late if address in self._session.workers]

@@ -53,7 +53,8 @@ class Launcher:
         self._seats = [seat for seat in seats if seat.worker.address in addresses]
         for supply in self._supplies[1:]:
             supply.place(addresses)
-        most = int(self._recipe.params.get("nthread", 0))
+        limits = int(self._recipe.params.get("nthread", 0)), self._agreement.job.config["nthread"]
+        most = min((limit for limit in limits if limit > 0), default=0)
         threads = {seat.worker.address: most if most > 0 else seat.threads for seat in self._seats}
         self._ledger.samples = []
         gang = Gang(self._session, number, threads, self._ledger)
@@ -82,7 +83,9 @@ class Launcher:
     async def _launch(self, gang: Gang, number: int, threads: Mapping[str, int]) -> None:
         session, layout = self._session, self._layout()
         session.log.enter(Phase.MOVING)
-        start = Start(None, self._agreement.old_tag, await self._ledger.resume_point())
+        start = Start(
+            None, self._agreement.old_tag, await self._ledger.resume_point(), self._ledger.from_checkpoint
+        )
         orders = Orders(session.run, self._agreement.job, start, layout)
         holding = await gang.open(orders, [supply.slot for supply in self._supplies])
         encodings = dict.fromkeys(self._supplies, self._agreement.encoding)
@@ -175,5 +178,6 @@ def _workload(agreement: Agreement, train: Supply) -> Workload:
         depth=min(int(params.get("max_depth", 6)) or 8, 16),
         rounds=max(job.rounds, _ROUNDS_ON_KEPT_DATA * job.data_is_kept),
         nbytes=sum(extent.nbytes for extent in extents),
+        validation_rows=sum(job.validation_rows.values()),
         sampled=float(params.get("subsample", 1)) < 1,
     )

@@ -20,14 +20,14 @@ async def invite(session: Session, addresses: Sequence[str]) -> dict[str, Invita
     ports = await _worker_ports(session, addresses)
     for host in hosts:
         port = await _open(session, host)
-        probes = await session.tell(addresses, "probe", host, port, config.timeout("connect") / len(hosts))
-        if cut_off := [(address, why) for address, (seen, why) in probes.items() if seen is None]:
+        routes = await session.tell(addresses, "probe", host, port, config.timeout("connect") / len(hosts))
+        if cut_off := [(address, why) for address, why in routes.items() if isinstance(why, str)]:
             failures.append(f"{cut_off[0][0]} cannot reach {host}, port {port} ({cut_off[0][1]})")
             continue
-        await session.ask("start_tracker", session.run, len(addresses))
-        patience = config.timeout("silence")
+        port = await session.ask("start_tracker", session.run, len(addresses))
+        ranks = tuple((routes[a].own_host, ports[a] or routes[a].free_port) for a in addresses)
         return {
-            address: Invitation(probes[address][0], port, rank, ports[address], patience)
+            address: Invitation((routes[address].tracker_host, port), ranks, rank, config.timeout("silence"))
             for rank, address in enumerate(addresses)
         }
     raise ClusterError(

@@ -122,10 +122,10 @@ class Rank:
         try:
             self._check()
             self._enter(Stage.PREPARING)
-            verbosity = int(self._orders.job.recipe.params.get("verbosity", 1))
             # XGBoost takes no more threads than OpenMP's setting, which a nanny makes 1.
-            xgboost.set_config(nthread=threads)
-            with compat.messages_to(self._messages.append), xgboost.config_context(verbosity=verbosity):
+            config = {**self.job.config, "nthread": threads}
+            config["verbosity"] = int(self.job.recipe.params.get("verbosity", config["verbosity"]))
+            with compat.messages_to(self._messages.append), xgboost.config_context(**config):
                 self._boost(hold(), threads)
         except BaseException as error:
             if isinstance(error, _StoppedError | PeerLostError) or compat.is_collective_error(error):

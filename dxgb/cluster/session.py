@@ -1,14 +1,17 @@
 """One run's line to the scheduler and, through it, to the workers."""
 
 import asyncio
+import pkgutil
 import time
 import uuid
 import weakref
 from collections.abc import Collection, Coroutine, Iterable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
 from distributed import Client, Future
+from distributed.comm import CommClosedError
 
 from dxgb import config
 from dxgb.cluster import calls, coordinator, scratch
@@ -18,6 +21,7 @@ from dxgb.errors import AttemptError, ClusterError, listing
 from dxgb.events import EventLog, Notice, Phase, Waiting
 
 _BEAT_SECONDS = 0.5
+_LATE_SECONDS = 1.5
 _QUIET_SECONDS = 8
 _WIND_DOWN_SECONDS = 5
 
@@ -34,20 +38,23 @@ class Session:
         self._patience, self._deserted = config.timeout("silence"), config.timeout("workers")
         self._greeted: set[str] = set()
         self._reason = ""
+        self._scheduler_patience, self._scheduler_is_frozen = config.timeout("scheduler"), False
 
     async def supervise[Result](self, work: Coroutine[Any, Any, Result]) -> Result:
         """Do `work` while the lease is renewed and silent workers are given up. Then leave nothing behind."""
         working = asyncio.ensure_future(self._after_first_beat(work))
-        beating = asyncio.ensure_future(self._keep_beating())
+        watches = [asyncio.ensure_future(watch) for watch in (self._watch_scheduler(), self._keep_beating())]
         try:
-            await asyncio.wait([working, beating], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait([working, *watches], return_when=asyncio.FIRST_COMPLETED)
             if not working.done():
-                beating.result()
+                done.pop().result()
             return working.result()
+        except (CommClosedError, CancelledError) as error:  # from one of Dask's own calls
+            raise _lost_scheduler(error) from None
         finally:
-            for task in (working, beating):
+            for task in (working, *watches):
                 task.cancel()
-            await asyncio.gather(working, beating, return_exceptions=True)
+            await asyncio.gather(working, *watches, return_exceptions=True)
             work.close()
             for future in self.demand:
                 future.release()
@@ -55,6 +62,8 @@ class Session:
 
     async def ask(self, method: str, *arguments: Any) -> Any:
         """Call the coordinator."""
+        if self._scheduler_is_frozen:  # winding down must not wait for it again
+            raise ClusterError("The scheduler does not answer.")
         return await _ask(self.client, method, *arguments)
 
     async def tell(self, addresses: Iterable[str], method: str, *arguments: Any) -> dict[str, Any]:
@@ -70,7 +79,7 @@ class Session:
             await asyncio.wait_for(call, seconds)
 
     async def refresh(self) -> dict[str, WorkerInfo]:
-        workers = await self.ask("beat", self.run, self.client.id, self._patience)
+        workers = await self.ask("beat", self.run, self.client.id, self._patience, self._deserted)
         self.workers = {worker.address: worker for worker in workers if not worker.retiring}
         return self.workers
 
@@ -106,6 +115,24 @@ class Session:
     async def _after_first_beat[Result](self, work: Coroutine[Any, Any, Result]) -> Result:
         await self.refresh()
         return await work
+
+    async def _watch_scheduler(self) -> None:
+        """Counts turns of the event loop and not time, so that a client which stood still blames nobody."""
+        while True:
+            await asyncio.sleep(_BEAT_SECONDS)
+            answer, waited = asyncio.ensure_future(_call_scheduler(self.client, "echo")), 0.0
+            try:
+                while not (await asyncio.wait([answer], timeout=_BEAT_SECONDS))[0]:
+                    if (waited := waited + _BEAT_SECONDS) >= self._scheduler_patience:
+                        self._scheduler_is_frozen = True
+                        raise _lost_scheduler(
+                            f"it has not answered for {waited:g} s (see dxgb.timeouts.scheduler)"
+                        )
+                    if waited >= _LATE_SECONDS:
+                        self.held_up("Waiting for the scheduler, which does not answer.")
+            finally:
+                answer.cancel()
+            answer.result()
 
     async def _keep_beating(self) -> None:
         last_seen = last_able = time.monotonic()
@@ -156,24 +183,35 @@ def forget_later(client: Client, token: str) -> None:
 async def _ask(client: Client, method: str, *arguments: Any) -> Any:
     if client not in _installed:
         await _install(client)
-    try:
-        if client.scheduler is None:
-            raise ConnectionError("the client has closed")
-        reply = await getattr(client.scheduler, calls.HANDLER)(call=calls.pack(method, *arguments))
-    except (OSError, RuntimeError) as error:
-        raise ClusterError(
-            f"The connection to the scheduler failed: {error}. Start the cluster again and repeat the call; "
-            "with checkpoint= it carries on where it was."
-        ) from None
+    reply = await _call_scheduler(client, calls.HANDLER, call=calls.pack(method, *arguments))
     if reply is None:  # another scheduler has started at that address, and lacks the handler
         await _install(client)
         return await _ask(client, method, *arguments)
     return calls.unpack(reply)
 
 
+async def _call_scheduler(client: Client, handler: str, **arguments: Any) -> Any:
+    try:
+        if client.scheduler is None:
+            raise ConnectionError("the client has closed")
+        return await getattr(client.scheduler, handler)(**arguments)
+    except (OSError, RuntimeError) as error:
+        raise _lost_scheduler(error) from None
+
+
+def _lost_scheduler(reason: object) -> ClusterError:
+    return ClusterError(
+        f"The connection to the scheduler failed: {reason}. Start the cluster again and repeat the call; "
+        "with checkpoint= it carries on where it was."
+    )
+
+
 async def _install(client: Client) -> None:
     try:
+        await client.run_on_scheduler(asyncio.to_thread, pkgutil.resolve_name, coordinator.ALL_IMPORTS)
         await client.run_on_scheduler(coordinator.install)
+    except OSError as error:
+        raise _lost_scheduler(error) from None
     except (ImportError, AttributeError) as error:
         raise ClusterError(
             f"The scheduler cannot load dxgb: {error}. Install the client's dxgb there too."

@@ -18,6 +18,7 @@ _BYTE_SECONDS = 1.5e-9
 _START_SECONDS = 0.03  # to start a collective
 _IDLE_BYTES = 256 * 2**20  # of a worker that has imported XGBoost
 _PAGING_BYTES = 224 * 2**20  # of one that reads pages of external memory, before any row
+_VALIDATION_MATRIX_BYTES = 128 * 2**20  # at most, of the validation sets that a rank keeps in memory
 _USABLE_MEMORY = 0.75  # Dask pauses a worker at 0.8
 _SURVIVABLE_MEMORY = 0.95  # where a nanny kills it
 
@@ -48,6 +49,7 @@ class Workload:
     depth: int
     rounds: int
     nbytes: int  # as float32
+    validation_rows: int = 0  # of all sets
     sampled: bool = False  # each round draws some of the rows
     built_on: frozenset[str] = frozenset()  # the workers whose matrices an earlier attempt or call has left
 
@@ -60,12 +62,14 @@ class Workload:
     def memory_bytes(self, ranks: int) -> int:
         """For one rank: its matrix, its gradients and margins, and the histograms of a tree."""
         per_row = 40 + 24 * self.outputs
-        return (self.matrix_bytes() + self.rows * per_row) // ranks + 16 * self.bins * self._nodes
+        own = (self.matrix_bytes() + self.rows * per_row) // ranks + 16 * self.bins * self._nodes
+        cells = self.validation_rows * self.entries // max(1, self.rows) // ranks
+        return own + self._validation_bytes(ranks) + min(8 * cells, _VALIDATION_MATRIX_BYTES)
 
     def least_bytes(self, ranks: int) -> int:
         """The worker's limit that one rank needs, its process included, with the matrix on disk."""
         peak = self.rows * (36 + 18 * self.outputs + 12 * self.sampled) // ranks + _PAGING_BYTES
-        return int(peak / _SURVIVABLE_MEMORY)
+        return int((peak + self._validation_bytes(ranks)) / _SURVIVABLE_MEMORY)
 
     def seconds(self, ranks: int, threads: int, built: bool = False) -> float:
         """The expected time to build and boost, with `threads` on each rank."""
@@ -77,6 +81,10 @@ class Workload:
             tree += self._nodes * self.bins * 16 * _BYTE_SECONDS * (ranks - 1) / ranks
         building = 0 if built else self.entries * _BUILD_SECONDS / ranks / speed
         return building + (ranks > 1) * _START_SECONDS + tree * self.outputs * self.rounds
+
+    def _validation_bytes(self, ranks: int) -> int:
+        """For one rank: the validation rows' labels, positions and margins."""
+        return self.validation_rows * (24 + 12 * self.outputs) // ranks
 
     @property
     def _nodes(self) -> int:

@@ -9,22 +9,41 @@ import os
 import socket
 import stat
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 
+from dxgb.errors import AttemptError
+
 _LIBC = ctypes.CDLL(None)
 _PROBE_SECONDS = 2
+_SO_PEERNAME = 28
 # Of Linux's tcp_info: unanswered retransmissions and probes, and milliseconds since data and since an ACK.
 _TCP_INFO = struct.Struct("2x2B48x2I")
 
 
-def native_sockets() -> Iterator[tuple[int, socket.socket]]:
-    """Each TCP socket of this process that Python did not open, with its inode, which is never reused soon.
+Address = tuple[str, int]
 
-    Python marks its own as not inheritable, and XGBoost does not.
+
+class Ends(NamedTuple):
+    """The addresses that identify a TCP socket."""
+
+    local: Address
+    peer: Address | None  # None for a listener
+
+    @property
+    def listens_everywhere(self) -> bool:
+        return self.peer is None and self.local[0] in ("0.0.0.0", "::") and self.local[1] > 0
+
+
+def native_sockets() -> Iterator[tuple[int, Ends, socket.socket]]:
+    """Each TCP socket of this process that Python did not open: its descriptor, its ends and a view of it.
+
+    Python marks its own as not inheritable, and XGBoost does not. Nor do other native libraries.
     """
     for descriptor in _descriptors():
         with suppress(OSError):
@@ -33,37 +52,38 @@ def native_sockets() -> Iterator[tuple[int, socket.socket]]:
             duplicate = os.dup(descriptor)
             try:
                 # With no default time-out in force, this leaves the socket's blocking mode alone.
-                view = socket.SocketType(fileno=duplicate)
+                view: Any = socket.SocketType(fileno=duplicate)
             except OSError:
                 os.close(duplicate)
                 continue
             try:
-                if view.family in (socket.AF_INET, socket.AF_INET6):
-                    yield os.fstat(duplicate).st_ino, view  # type: ignore[misc]
+                if view.family in (socket.AF_INET, socket.AF_INET6) and view.type == socket.SOCK_STREAM:
+                    yield descriptor, Ends(view.getsockname()[:2], _peer(view)), view
             finally:
                 view.close()
 
 
-def inodes() -> set[int]:
-    return {inode for inode, _ in native_sockets()}
+def all_ends() -> set[Ends]:
+    return {ends for _, ends, _ in native_sockets()}
 
 
-def sever(wanted: set[int]) -> None:
+def sever(wanted: set[Ends]) -> None:
     for view in _among(wanted):
-        # On Linux, connecting to the unspecified family resets both ends. Python cannot spell that address.
-        _LIBC.connect(view.fileno(), bytes(16), 16)
+        if sys.platform == "linux":
+            # Connecting to the unspecified family resets both ends. Python cannot spell that address.
+            _LIBC.connect(view.fileno(), bytes(16), 16)
         with suppress(OSError):
             view.shutdown(socket.SHUT_RDWR)
 
 
-def reset_on_close(wanted: set[int], enabled: bool) -> None:
+def reset_on_close(wanted: set[Ends], enabled: bool) -> None:
     """It holds when the process is killed too. It drops what is not yet sent."""
     for view in _among(wanted):
         with suppress(OSError):
             view.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", enabled, 0))
 
 
-def keep_probing(wanted: set[int], patience: float) -> None:
+def keep_probing(wanted: set[Ends], patience: float) -> None:
     """A peer's kernel answers these probes however slow its rank is."""
     count = min(127, 1 + int(patience / _PROBE_SECONDS))
     options = {"TCP_KEEPIDLE": _PROBE_SECONDS, "TCP_KEEPINTVL": _PROBE_SECONDS, "TCP_KEEPCNT": count}
@@ -75,7 +95,7 @@ def keep_probing(wanted: set[int], patience: float) -> None:
                     view.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
-def any_unanswered(wanted: set[int], patience: float) -> bool:
+def any_unanswered(wanted: set[Ends], patience: float) -> bool:
     """With bytes on their way there are no probes, and the kernel would retry for a quarter of an hour."""
     for view in _among(wanted):
         with suppress(OSError, AttributeError):
@@ -86,22 +106,21 @@ def any_unanswered(wanted: set[int], patience: float) -> bool:
     return False
 
 
-def swap_listener(created: set[int], listener: socket.socket) -> None:
-    """Put `listener` in the place of the one among `created` that has its host.
+def swap_listener(older: set[Ends], listener: socket.socket) -> None:
+    """Put `listener` in the place of the one at its host that is not among `older`.
 
     XGBoost cannot bind a port that closed connections linger on, as they do for a minute after a run.
     """
     host = listener.getsockname()[0]
-    (wanted,) = (
-        inode
-        for inode, view in native_sockets()
-        if inode in created and view.getsockname()[0] == host and _listens(view)
-    )
-    for descriptor in _descriptors():
-        with suppress(OSError):
-            if os.fstat(descriptor).st_ino == wanted and os.get_inheritable(descriptor):
-                listener.setblocking(os.get_blocking(descriptor))
-                os.dup2(listener.fileno(), descriptor)
+    new = [
+        fd
+        for fd, ends, _ in native_sockets()
+        if ends not in older and not ends.peer and ends.local[0] == host
+    ]
+    if len(new) != 1:
+        raise AttemptError("another thread of the scheduler began to listen as the tracker did")
+    listener.setblocking(os.get_blocking(new[0]))
+    os.dup2(listener.fileno(), new[0])
 
 
 def survey_ports(ports: range) -> tuple[list[int], int]:
@@ -118,19 +137,27 @@ def survey_ports(ports: range) -> tuple[list[int], int]:
     return free, len({port for port, _ in states} - held - set(free))
 
 
-def on_port(port: int) -> tuple[set[int], set[int]]:
+def on_port(port: int) -> tuple[set[Ends], set[Ends]]:
     """The listeners, and the connections that they have accepted."""
-    found = {inode: _listens(view) for inode, view in native_sockets() if view.getsockname()[1] == port}
-    listeners = {inode for inode, listens in found.items() if listens}
-    return listeners, found.keys() - listeners
+    found = {ends for ends in all_ends() if ends.local[1] == port}
+    listeners = {ends for ends in found if ends.peer is None}
+    return listeners, found - listeners
 
 
-def _among(wanted: set[int]) -> Iterator[socket.socket]:
-    return (view for inode, view in native_sockets() if inode in wanted)
+def _among(wanted: set[Ends]) -> Iterator[socket.socket]:
+    return (view for _, ends, view in native_sockets() if ends in wanted)
 
 
-def _listens(view: socket.socket) -> bool:
-    return bool(view.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+def _peer(view: socket.socket) -> Address | None:
+    with suppress(OSError):
+        host, port, *_ = view.getpeername()
+        return host, port
+    if sys.platform == "linux":  # which names the peer of a socket that is still connecting in another way
+        size, place = (16, slice(4, 8)) if view.family == socket.AF_INET else (28, slice(8, 24))
+        with suppress(OSError):
+            address = view.getsockopt(socket.SOL_SOCKET, _SO_PEERNAME, size)
+            return socket.inet_ntop(view.family, address[place]), int.from_bytes(address[2:4])
+    return None
 
 
 def _descriptors() -> list[int]:

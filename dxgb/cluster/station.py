@@ -98,7 +98,7 @@ class Station:
         places = scratch.default_places(self._worker.local_directory) if clean_up else []
         return versions(), await asyncio.to_thread(scratch.sweep, places)
 
-    async def probe(self, host: str, port: int, seconds: float) -> tuple[str | None, str]:
+    async def probe(self, host: str, port: int, seconds: float) -> tracker.Route | str:
         return await asyncio.to_thread(tracker.probe, host, port, seconds)
 
     async def ports(self, wanted: range) -> tuple[list[int], int]:

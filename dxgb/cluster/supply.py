@@ -31,7 +31,7 @@ class Supply:
 
     def __init__(self, client: Client, dataset: Dataset, role: str, points: int) -> None:
         self.dataset, self.slot = dataset, (dataset.token, role)
-        self._client, self._role, self._points = client, role, points
+        self._client, self._role, self.points = client, role, points
         self._partitions: list[Partition] = []
         self._placement: Placement = {}
         self._digest: str | None = None
@@ -53,13 +53,13 @@ class Supply:
         """Return when every block is on some worker. What is there already is not loaded again."""
         try:
             if not await self._is_loaded():
-                self.dataset.kept.survey = await survey(self._client, self.dataset, self._points)
+                self.dataset.kept.survey = await survey(self._client, self.dataset, self.points)
                 self.dataset.on_close(
                     self._client.id, partial(_forget, weakref.ref(self._client), self.dataset.token)
                 )
-            if self._points not in (0, self.survey.points):  # bins must not depend on earlier calls
+            if self.points not in (0, self.survey.points):  # bins must not depend on earlier calls
                 finer = await survey_blocks(
-                    self._client, Graph(), references(self.survey.blocks), self._points
+                    self._client, Graph(), references(self.survey.blocks), self.points
                 )
                 self.dataset.kept.survey = replace(finer, regrouped=self.survey.regrouped)
         except KilledWorker as error:

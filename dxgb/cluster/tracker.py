@@ -3,6 +3,7 @@
 import os
 import socket
 from contextlib import suppress
+from typing import NamedTuple
 
 import xgboost
 from xgboost.tracker import RabitTracker
@@ -11,13 +12,22 @@ from dxgb.cluster import sockets
 from dxgb.errors import ClusterError
 
 
+class Route(NamedTuple):
+    """How one worker reaches the tracker."""
+
+    tracker_host: str  # as the worker resolves it
+    own_host: str  # at which the tracker sees the worker, and which it gives to the other ranks
+    free_port: int  # on the worker
+
+
 class Tracker:
     """It holds its port first with a plain socket: one probe of the real tracker would block it."""
 
     def __init__(self, host: str, fallback: str, port: int) -> None:
         """It listens at `host` if that is an address of this machine, and else at `fallback`."""
         self._rabit: RabitTracker | None = None
-        self._lingering: set[int] = set()
+        self._is_fixed = bool(port)
+        self._lingering: set[sockets.Ends] = set()
         self._address = _local_address(host) or _local_address(fallback) or fallback
         family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
         try:
@@ -30,16 +40,22 @@ class Tracker:
         self.port: int = self._placeholder.getsockname()[1]
 
     def start(self, ranks: int) -> None:
+        """Unless the port is a fixed one, this changes it."""
         with self._placeholder as listener:
-            listener.setblocking(False)
-            with suppress(BlockingIOError):
-                while True:  # the workers' probes
-                    listener.accept()[0].close()
-            before = sockets.inodes()
+            older = sockets.all_ends()
             self._rabit = RabitTracker(ranks, self._address, sortby="task")
-            sockets.swap_listener(sockets.inodes() - before, listener)
+            if self._is_fixed:
+                listener.setblocking(False)
+                with suppress(BlockingIOError):
+                    while True:  # the workers' probes
+                        listener.accept()[0].close()
+                sockets.swap_listener(older, listener)
         with xgboost.config_context(verbosity=0):  # its thread would complain of every severed connection
             self._rabit.start()
+        if not self._is_fixed:
+            self.port = int(
+                self._rabit.worker_args()["dmlc_tracker_port"]
+            )  # this blocks until it has started
 
     def drop_strangers(self) -> None:
         """Once the ranks have met, a connection that lasts from one call to the next is not theirs."""
@@ -57,13 +73,17 @@ class Tracker:
                 rabit.free()
 
 
-def probe(host: str, port: int, seconds: float) -> tuple[str | None, str]:
-    """From a worker: the address that `host` has there if it can be reached, and else why not."""
+def probe(host: str, port: int, seconds: float) -> Route | str:
+    """From a worker: how it reaches the tracker at `host`, or else why it cannot."""
     try:
-        with socket.create_connection((host, port), seconds) as connection:
-            return connection.getpeername()[0], ""
+        with (
+            socket.create_connection((host, port), seconds) as connection,
+            socket.socket(connection.family) as trial,
+        ):
+            trial.bind(("", 0))
+            return Route(connection.getpeername()[0], connection.getsockname()[0], trial.getsockname()[1])
     except OSError as error:
-        return None, error.strerror or "no answer"
+        return error.strerror or "no answer"
 
 
 def _local_address(host: str) -> str | None:

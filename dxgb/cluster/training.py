@@ -9,7 +9,7 @@ import xgboost
 from distributed import Client
 
 from dxgb import config
-from dxgb.boosting import old_model, recipe
+from dxgb.boosting import old_model, parameters, recipe
 from dxgb.boosting.agreement import agree
 from dxgb.boosting.checkpoint import CheckpointFolder
 from dxgb.boosting.document import to_bytes
@@ -25,8 +25,15 @@ from dxgb.cluster.sizing import WorkerInfo
 from dxgb.cluster.supply import Supply
 from dxgb.data import bins
 from dxgb.data.dataset import Kept
-from dxgb.errors import AttemptError, ChangedDataError, ClusterError, RecoveryError, WrongModelError
-from dxgb.events import AttemptFailed, DataSurveyed, EventLog, Phase
+from dxgb.errors import (
+    AttemptError,
+    ChangedDataError,
+    ClusterError,
+    RecoveryError,
+    StaleCheckpointError,
+    WrongModelError,
+)
+from dxgb.events import AttemptFailed, DataSurveyed, EventLog, Notice, Phase
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,7 @@ class Training:
         self._request, self._log = request, log
         self._session = Session(client, log)
         self._session.temporary = [dataset.token for dataset in request.temporary]
-        points = bins.resolution(recipe.max_bin(request.params))
-        self._train = Supply(client, request.train, "training", points)
+        self._train = Supply(client, request.train, "training", 0)
         others = {
             dataset: Supply(client, dataset, "validation", 0) for dataset in request.validation.values()
         }
@@ -68,6 +74,10 @@ class Training:
         request, session, log = self._request, self._session, self._log
         log.enter(Phase.LOADING)
         old, folder = await asyncio.to_thread(_open_files, request)
+        params = recipe.inherit(request.params, old)  # what can be refused without the data is refused now
+        self._train.points = bins.resolution(recipe.max_bin(params))
+        if old is not None and not old.knows_params and (defaults := parameters.defaults_in_use(params)):
+            log.emit(Notice(f"The old model records no parameters, so XGBoost's defaults apply: {defaults}."))
         await leasing.require_workers(session, request.n_workers or 1)
         self._known = dict(session.workers)
         log.enter(Phase.CLEAN_UP)
@@ -84,6 +94,10 @@ class Training:
                 if self._ledger.finished or await launcher.attempt(attempt):
                     log.enter(Phase.FINISHING)
                     return self._ledger
+            except StaleCheckpointError as reason:
+                log.emit(Notice(f"The checkpoint is of other code ({reason}): starting anew."))
+                if self._ledger is not None:
+                    await self._ledger.discard()
             except AttemptError as failure:
                 self._failures.append(_without_frames(failure))
                 if isinstance(failure, ChangedDataError):
@@ -134,11 +148,8 @@ class Training:
                 job.rows, job.schema.width, len(summary.extents), job.validation_rows, job.old_rounds
             )
         )
-        if folder is not None and self._request.hooks.callbacks:
-            # They may have stopped that run or replaced its model, or be other ones by now.
-            await asyncio.to_thread(folder.start_anew_if_finished, agreement.identity)
         ledger = Ledger(agreement, folder, self._log)
-        await ledger.restore()
+        await ledger.restore(bool(self._request.hooks))
         return ledger, Launcher(
             self._session, agreement, self._train, self._validation, ledger, self._request.n_workers
         )
@@ -155,27 +166,31 @@ class Training:
         return Outcome(model, ledger.history(), list(ledger.warnings))
 
     async def _fail(self, error: BaseException) -> NoReturn:
-        """Save what is finished. If workers were lost on the way, say so, and hand over the model so far."""
+        """Save what is finished. If the cluster is at fault, hand over the model so far."""
         if self._ledger is not None and isinstance(error, WrongModelError):
             await self._ledger.discard()
             raise error
         if self._ledger is not None:
             await self._ledger.flush(succeeded=False)
-        if not isinstance(error, RecoveryError) and not (isinstance(error, ClusterError) and self._failures):
+        if not isinstance(error, ClusterError):
             raise error
+        failure = self._after_losses(error) if isinstance(error, RecoveryError) or self._failures else error
+        if self._ledger is not None:
+            failure.model = await asyncio.to_thread(self._ledger.model)
+        raise failure from error.__cause__
+
+    def _after_losses(self, error: ClusterError) -> RecoveryError:
         rounds = self._ledger.rounds if self._ledger else 0
         losses = [failure for failure in self._failures if failure.workers]
         causes = dict.fromkeys(map(str, [*losses[-1:], *self._failures[-1:]]))
         last = f" Before that, {', and '.join(causes)}." if causes else ""
         if self._request.hooks.callbacks and not losses:
             last += " A callback that makes a DMatrix or loads a model must do so on every rank."
-        failure = RecoveryError(
+        return RecoveryError(
             f"Training stopped after {rounds} of {self._request.rounds} rounds: "
             f"{str(error).rstrip('.')}.{last} "
             "See the workers' logs; this error's `model` holds the rounds so far."
         )
-        failure.model = await asyncio.to_thread(self._ledger.model) if self._ledger else None
-        raise failure from error.__cause__
 
 
 def _without_frames(failure: AttemptError) -> AttemptError:
@@ -188,9 +203,7 @@ def _without_frames(failure: AttemptError) -> AttemptError:
 
 
 def _open_files(request: Request) -> tuple[OldModel | None, CheckpointFolder | None]:
-    """What can be refused without the data is refused before it is read."""
     old = None if request.old_model is None else OldModel(request.old_model)
-    recipe.inherit(request.params, old)
     if old is not None and old.missing is not None:
         request.inherit_missing(old.missing, "old model")
     if request.missing is not None:

@@ -16,7 +16,7 @@ from distributed import Client
 from dxgb.data.loading import side_by_side
 from dxgb.prediction.partition import Predictor, predict_partition
 
-_GRAPH_BYTES = 8 * 2**20  # a larger model is scattered; a smaller one in the graph survives any lost worker
+_GRAPH_BYTES = 8 * 2**20  # a larger model goes to the scheduler once, and not with each graph
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,17 @@ class Lazy:
     shape: tuple[int, ...]
 
     def build(self, client: Client | None) -> Any:
-        if client is not None and len(self.predictor.raw) > _GRAPH_BYTES:
-            return self._map(dask.delayed(client.scatter(self.predictor, broadcast=True, hash=False)))
-        return self._map(self._in_graph())
+        name = f"dxgb-model-{uuid.uuid4().hex}"
+        if client is None or len(self.predictor.raw) <= _GRAPH_BYTES:
+            return self._map(dask.delayed(self.predictor, name=name, traverse=False))
+        # A task and not a scattered object, which Dask could not compute again after losing its worker.
+        with dask.config.set(
+            {"distributed.admin.large-graph-warning-threshold": 2 * len(self.predictor.raw) + 2**30}
+        ):
+            return self._map(dask.delayed(client.submit(_same, self.predictor, key=name)))
 
     async def build_later(self, client: Client) -> Any:
-        if len(self.predictor.raw) > _GRAPH_BYTES:
-            return self._map(dask.delayed(await client.scatter(self.predictor, broadcast=True, hash=False)))
-        return self._map(self._in_graph())
-
-    def _in_graph(self) -> Delayed:
-        model: Delayed = dask.delayed(self.predictor, name=f"dxgb-model-{uuid.uuid4().hex}", traverse=False)
-        return model
+        return self.build(client)
 
     def _map(self, model: Delayed) -> Any:
         spread = self._over_frame if isinstance(self.table, dd.DataFrame) else self._over_array
@@ -73,6 +72,10 @@ class Lazy:
             align_arrays=False,
             meta=np.empty((0,) * len(axes), np.float32),
         )
+
+
+def _same(predictor: Predictor) -> Predictor:
+    return predictor
 
 
 def _predict_tiles(tiles: list[Any], margin: Any, predictor: Predictor, fixed: tuple[Any, ...]) -> Any:
