@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -22,6 +23,7 @@ import dxgb
 from dxgb.boosting import attributes
 from dxgb.cli import main
 from dxgb.data.files import csv_pieces
+from dxgb.data.files.csv_reading import CsvFormat
 from tests.clusters import start_cluster
 
 FEATURES = ["size", "count", "code"]
@@ -299,3 +301,63 @@ def test_a_file_from_an_estimator_predicts_as_the_estimator_does(run):
     frame.to_csv("data.csv", index=False)
     run("predict model.json data.csv -o out.csv")
     np.testing.assert_allclose(pd.read_csv("out.csv").prediction, estimator.predict(features), atol=1e-5)
+
+
+def test_a_failed_runs_report_takes_no_other_files_name(cluster):
+    customers().to_csv("data.csv", index=False)
+    line = f"train data.csv --label y -p objective=binary:logistic --scheduler {cluster.scheduler_address}"
+    Path("churn-dask.html").write_text("mine")
+    assert "takes labels" in invoke(f"{line} --model ./churn.json --report churn.html").stderr
+    assert not Path("churn.json").exists() and Path("churn-dask.html").read_text() == "mine"
+    assert json.loads(Path("churn-report.json").read_text())["runs"][0]["status"] == "failed"
+    assert "has that name" in invoke(f"{line} --model churn.html --report churn.html").stderr
+
+
+def test_an_empty_row_gets_its_prediction_and_codes_match_across_formats(run):
+    frame = pd.DataFrame({"code": ["4006381333931", "007", "2.50"] * 20, "y": [1, 2, 3] * 20})
+    frame.to_csv("data.csv", index=False)
+    frame.astype(float).to_parquet("floats.parquet")
+    said = run(
+        "train data.csv --label y --categorical code --valid floats.parquet -p eta=1 --rounds 5"
+    ).stdout
+    assert float(said.split("rmse ")[1].rstrip(".\n")) < 0.01
+    Path("new.csv").write_text("code,note\n007,\n,\n2.5,\n")
+    run("predict model.json new.csv -o out.csv")
+    assert pd.read_csv("out.csv").prediction[[0, 2]].round().tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("disk_fails", [False, True])
+def test_any_cluster_errors_rounds_are_saved_somewhere(cluster, monkeypatch, tmp_path, disk_fails):
+    def fail(*_, **__):
+        if disk_fails:
+            Path("model.json.unfinished.json").mkdir()
+        error = dxgb.ClusterError(
+            "It died. Repeat it with checkpoint=; this error's `model` holds the rounds."
+        )
+        error.model = xgboost.train({}, matrix(customers(), label=customers()["y"]), 2)
+        raise error
+
+    monkeypatch.setattr(dxgb, "train", fail)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    customers().to_parquet("data.parquet")
+    said = invoke(f"train data.parquet --label y --scheduler {cluster.scheduler_address}").stderr
+    assert said.startswith("Error: It died. Repeat it with --checkpoint. ")
+    place = said.split("saved as ")[1].split()[0].rstrip(".")
+    assert xgboost.Booster(model_file=place).num_boosted_rounds() == 2
+
+
+def test_a_frozen_scheduler_ends_the_commands_own_wait(monkeypatch):
+    customers().to_csv("data.csv", index=False)
+    thaw, plan = threading.Event(), CsvFormat.plan
+
+    def freeze_and_plan(*arguments):
+        frozen.loop.add_callback(thaw.wait, 30)
+        return plan(*arguments)
+
+    monkeypatch.setattr(CsvFormat, "plan", freeze_and_plan)
+    with start_cluster(0) as frozen, dask.config.set({"dxgb.timeouts.silence": 0.2}):
+        start = time.monotonic()
+        result = invoke(f"train data.csv --label y --scheduler {frozen.scheduler_address}")
+        thaw.set()
+        assert time.monotonic() - start < 15
+    assert result.exit_code == 1 and "The scheduler did not answer" in result.stderr

@@ -211,3 +211,9 @@ def test_only_some_versions_must_match():
 def test_a_slow_network_is_a_warning():
     levels = [doctor.check_speed(4, *seconds).level for seconds in [(0.001, 0.01), (0.05, 0.01), (0.001, 1)]]
     assert levels == [Level.OK, Level.WARNING, Level.WARNING]
+
+
+def test_the_package_gives_examine():
+    from dxgb.doctor import examine
+
+    assert examine is examination.examine

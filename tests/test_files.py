@@ -3,6 +3,7 @@ import gzip
 import io
 import os
 import threading
+from decimal import Decimal
 
 import fsspec
 import numpy as np
@@ -313,3 +314,130 @@ def test_brackets_in_an_outputs_path_are_no_pattern_on_a_store_that_cannot_renam
     store = fsspec.filesystem("memory")
     assert [store.cat_file(path) for path in store.find(tmp_path.name)] == [b"a\n1\n"]
     assert store.isfile(url)
+
+
+CODE = 4006381333931
+
+
+@pytest.mark.parametrize("known", [(), (str(CODE), "12")])
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"a": [CODE, 12, None]},
+        {"a": [float(CODE), 12.0, np.nan]},
+        {"a": [Decimal(f"{CODE}.00"), Decimal("12.00"), None]},
+        {"a": pa.array([f"{CODE}.0", "12", None]).dictionary_encode()},
+        "a,b\n4.006381333931e+12,1\n12.00,1\n,1\n",
+        "a;b\n4006381333931,0;1\n1.2E1;1\n;1\n",
+    ],
+)
+def test_a_code_has_one_name_in_every_type_and_notation(saved, content, known):
+    names = read(saved(content, "data"), [Column("a", Kind.CATEGORY, known)]).a
+    assert names[:2].tolist() == [str(CODE), "12"] and pd.isna(names[2])
+
+
+@pytest.mark.parametrize(
+    ("values", "known", "expected"),
+    [
+        ([7, 12], ("007", "012"), ["007", "012"]),
+        (["007", "2.50"], ("7", "2.5"), ["7", "2.5"]),
+        (["7", "12E3", "1.10", "1.1"], ("007",), ["7", "12E3", "1.10", "1.1"]),
+        (pa.array([0.1, -0.0], pa.float32()), (), ["0.1", "0"]),
+        ([True], ("False", "True"), ["True"]),
+        ([pd.Timestamp("2024-01-31")], ("2024-01-31",), ["2024-01-31"]),
+    ],
+)
+def test_a_category_takes_the_models_spelling_of_its_value(saved, values, known, expected):
+    assert read(saved({"a": values}, "data"), [Column("a", Kind.CATEGORY, known)]).a.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (pa.array([float(CODE)], pa.float32()), "float of 32 bits"),
+        ([2.0**60], "float of 64 bits"),
+        (["4.00638E+12"], "a spreadsheet has cut off"),
+        ([1.1], "any of the categories '1.1', '1.10'"),
+    ],
+)
+def test_a_code_that_may_be_several_is_refused(saved, values, message):
+    with pytest.raises(InputError, match=message):
+        read(saved({"a": values}, "data"), [Column("a", Kind.CATEGORY, ("1.1", "1.10"))])
+
+
+@pytest.mark.parametrize("kind", [Kind.CATEGORY, Kind.CODE, Kind.VERBATIM])
+def test_files_that_store_a_code_in_different_types_agree_on_it(saved, tmp_path, kind):
+    for number, value in enumerate([2**60 + 1, float(CODE), Decimal(f"{CODE}.00"), str(CODE)]):
+        saved({"a": [value]}, f"{number}.parquet")
+    saved({"b": [0]}, f"a={CODE}/4.parquet")
+    assert read(tmp_path, [Column("a", kind)]).a.tolist() == [str(2**60 + 1), *[str(CODE)] * 4]
+
+
+def test_long_codes_keep_their_digits_beside_a_missing_value_and_in_the_output(saved, tmp_path):
+    for content in ({"a": [2**59 + 1, None]}, f"a,b\n{2**59 + 1},1\n,1\n"):
+        assert read(saved(content, "data"), [Column("a", Kind.CODE)]).a.cat.categories.tolist() == [2**59 + 1]
+    Output(str(tmp_path / "out.csv")).write_table([pa.table({"id": [float(CODE)]})])
+    assert (tmp_path / "out.csv").read_text() == f"id\n{CODE}\n"
+
+
+def test_a_folders_key_does_not_round_the_column_in_other_files(saved, tmp_path):
+    saved({"a": [Decimal("2.5")]}, "1.parquet")
+    saved({"b": [0]}, "a=3/2.parquet")
+    assert read(tmp_path, [Column("a")]).a.tolist() == [2.5, 3]
+
+
+def mostly(placeholder):
+    return "a,b\n" + "".join(f"{row / 4 if row % 5 > 2 else placeholder},1\n" for row in range(1000))
+
+
+@pytest.mark.parametrize("placeholder", ["-", ".", " -- ", "\u2014"])
+def test_a_dash_or_a_point_among_numbers_is_a_missing_value(saved, placeholder):
+    np.testing.assert_array_equal(read(saved(mostly(placeholder))).a[:5], [np.nan] * 3 + [0.75, 1])
+
+
+@pytest.mark.parametrize("placeholder", ["unknown", "k.A.", "<0.5", "#VALUE!"])
+def test_a_word_in_most_rows_does_not_make_names_of_numbers(saved, placeholder):
+    with pytest.raises(InputError, match=f"has '{placeholder}' in column 'a', which is not a plain number"):
+        read(saved(mostly(placeholder)))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    "lines", [["a", "", "1", '""', " ", "2", ""], ["a,b", ",", "1,", "", ",", " , ", "2,", ","]]
+)
+def test_empty_rows_keep_their_places_if_asked_wherever_the_file_is_cut(saved, monkeypatch, lines, line_end):
+    path = saved(line_end.join([*lines, ""]))
+    for piece_bytes in (1, 2, 3, 5, 1000):
+        monkeypatch.setattr(csv_pieces, "PIECE_BYTES", piece_bytes)
+        assert read(path, keep_empty_rows=True).a.fillna(0).tolist() == [0, 1, 0, 0, 2, 0]
+    assert read(path).a.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "location", ["lake/sales", "lake/sales/day=1", "lake/sales/*/*.parquet", "lake", "link"]
+)
+@pytest.mark.parametrize(
+    ("marker", "name"),
+    [
+        ("_delta_log/0.json", "Delta Lake"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("_spark_metadata/0", "Spark streaming"),
+    ],
+)
+def test_a_table_with_a_log_of_its_own_is_refused(saved, tmp_path, marker, name, location):
+    part = saved({"a": [1]}, "lake/sales/day=1/part-0.parquet")
+    saved("{}", f"lake/sales/{marker}")
+    (tmp_path / "link").symlink_to(part.parent)
+    with pytest.raises(InputError, match=f"lake/sales is a table in the {name} format.*Read it with"):
+        read(tmp_path / location)
+    assert len(read(part)) == 1
+
+
+def test_hives_transactions_are_refused_but_not_folders_that_are_named_alike(saved, tmp_path):
+    for folder in ("base_20240131", "delta_1_2", "metadata"):
+        saved({"a": [1]}, f"{folder}/0.parquet")
+    assert len(read(tmp_path)) == 3
+    saved({"a": [1]}, "delta_0000002_0000002_0000/0.parquet")
+    with pytest.raises(InputError, match="Hive ACID"):
+        read(tmp_path)

@@ -138,3 +138,14 @@ def test_a_stalled_run_is_written_while_the_block_is_open(tmp_path):
         log.emit(events.RunEnded(None, KeyboardInterrupt()))
     assert run["status"] == "running"
     assert "Waiting for a rank." in run["findings"][0]["text"]
+
+
+def test_a_models_name_stays_free_in_the_block_and_for_good_if_asked(tmp_path):
+    with dxgb.performance_report(tmp_path / "a.html"):
+        assert not (tmp_path / "a.json").exists()
+    (tmp_path / "b-report.json").write_text("another model")
+    with dxgb.performance_report(tmp_path / "b.html", keep_clear=[tmp_path / "b.json"]) as report:
+        play("b")
+    assert not (tmp_path / "b.json").exists()
+    assert (tmp_path / "b-report.json").read_text() == "another model"
+    assert json.loads((tmp_path / "b-report-2.json").read_text()) == report

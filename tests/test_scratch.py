@@ -112,7 +112,7 @@ def test_only_dasks_folders_are_touched(tmp_path):
     os.utime(kept[-1], (0, 0))
     for name in [".dirlock", "..dirlock", "...dirlock"]:
         (tmp_path / "dask-scratch-space" / name).touch()
-    assert not sweep([tmp_path, tmp_path / "results"])
+    assert not sweep([tmp_path, tmp_path / "results"], lockless=True)
     assert all(path.exists() for path in kept)
 
 
@@ -126,7 +126,7 @@ def test_links_are_never_followed(tmp_path):
     leftover(tmp_path, "worker-badlock0", lock=False).with_suffix(".dirlock").symlink_to(tmp_path / "new")
     os.mkfifo(space / "worker-pipe0000.dirlock")
 
-    assert sweep([tmp_path]) == Freed(1, 1000)
+    assert dxgb.clean_worker_space(tmp_path) == Freed(1, 1000)
     assert (precious / "storage" / "spilled").exists()
     assert (space / "worker-badlock0").exists()
     assert not (tmp_path / "new").exists()
@@ -136,7 +136,7 @@ def test_another_users_folders_stay(tmp_path, monkeypatch):
     leftover(tmp_path)
     leftover(tmp_path, "worker-nolock00", lock=False, age=MONTH)
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-    assert not sweep([tmp_path])
+    assert not dxgb.clean_worker_space(tmp_path)
 
 
 def test_a_held_global_lock_spares_only_a_worker_that_may_be_starting(tmp_path):
@@ -156,8 +156,9 @@ def test_a_folder_without_a_lock_must_be_quiet(tmp_path, only_these_processes):
     (written / "storage" / "spilled").touch()
     old = leftover(tmp_path, "worker-old00000", lock=False, age=MONTH)
     with dask.config.set({"distributed.worker.use-file-locking": False}):
-        assert not sweep([tmp_path])
-    assert sweep([tmp_path]).folders == 1
+        assert not dxgb.clean_worker_space(tmp_path)
+    assert not sweep([tmp_path])  # unasked: its worker may live in another container
+    assert dxgb.clean_worker_space(tmp_path).folders == 1
     assert [young.exists(), written.exists(), old.exists()] == [True, True, False]
 
 
@@ -165,7 +166,7 @@ def test_a_folder_without_a_lock_stays_while_a_process_uses_it(tmp_path, only_th
     folder = leftover(tmp_path, lock=False, age=MONTH)
     with process(f"file = open({str(folder / 'storage' / 'spilled')!r})") as child:
         only_these_processes.append(child.pid)
-        assert not sweep([tmp_path])
+        assert not dxgb.clean_worker_space(tmp_path)
 
 
 def test_a_folder_without_a_lock_stays_while_its_maker_may_live(tmp_path, only_these_processes, monkeypatch):
@@ -173,9 +174,9 @@ def test_a_folder_without_a_lock_stays_while_its_maker_may_live(tmp_path, only_t
     with process("") as child:
         only_these_processes.append(child.pid)
         leftover(tmp_path, lock=False)
-        assert not sweep([tmp_path])
+        assert not dxgb.clean_worker_space(tmp_path)
     only_these_processes.clear()
-    assert sweep([tmp_path])
+    assert dxgb.clean_worker_space(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +198,7 @@ def test_a_shared_disk_needs_locks_that_span_hosts_and_a_quiet_day(
         leftover(tmp_path, "worker-young000"),
         leftover(tmp_path, "worker-nolock00", lock=False, age=MONTH),
     ]
-    assert sweep([tmp_path]).folders == removed
+    assert dxgb.clean_worker_space(tmp_path).folders == removed
     assert all(folder.exists() for folder in kept)
 
 

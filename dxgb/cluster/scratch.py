@@ -1,7 +1,7 @@
 """Removing the scratch folders that dead Dask workers leave behind.
 
 Dask gives each worker a folder inside a *space* (`dask-scratch-space`, once `dask-worker-space`) and holds
-a lock on `<folder>.dirlock` for as long as the worker lives. A folder goes only on proof that it is dead.
+a lock on `<folder>.dirlock` for as long as the worker lives. Unasked, only a free lock proves it dead.
 """
 
 import fcntl
@@ -65,7 +65,7 @@ def clean_worker_space(directory: str | os.PathLike[str] | None = None, *, dry_r
     """
     if directory is not None and not Path(directory).is_dir():
         raise InputError(f"{directory} is not a folder. Name the one that holds Dask's scratch space.")
-    return sweep(default_places() if directory is None else [Path(directory)], dry_run=dry_run)
+    return sweep(default_places() if directory is None else [Path(directory)], dry_run=dry_run, lockless=True)
 
 
 def default_places(worker_directory: str | None = None) -> list[Path]:
@@ -80,8 +80,12 @@ def default_places(worker_directory: str | None = None) -> list[Path]:
     return places
 
 
-def sweep(directories: Iterable[str | Path], *, dry_run: bool = False) -> Freed:
-    """Clean the spaces in `directories`. This never raises and never waits on a lock."""
+def sweep(directories: Iterable[str | Path], *, dry_run: bool = False, lockless: bool = False) -> Freed:
+    """Clean the spaces in `directories`. This never raises and never waits on a lock.
+
+    `lockless` takes folders without a lock too, if they look dead. That is for a user to ask, since a live
+    worker with locking off cannot be seen from another container.
+    """
     freed = Freed(dry_run=dry_run)
     folders: set[Path] = set()
     for directory in directories:
@@ -89,7 +93,7 @@ def sweep(directories: Iterable[str | Path], *, dry_run: bool = False) -> Freed:
             folders.update(_folders_under(Path(directory).absolute()))
     for folder in sorted(folders):
         with _skipped_on_error(folder):
-            freed += _clean(folder, dry_run)
+            freed += _clean(folder, dry_run, lockless)
     return freed
 
 
@@ -117,13 +121,13 @@ def _folders_under(directory: Path) -> set[Path]:
     return folders
 
 
-def _clean(folder: Path, dry_run: bool) -> Freed:
+def _clean(folder: Path, dry_run: bool, lockless: bool = False) -> Freed:
     # Dask puts a live folder on sys.path. On a network disk, this process's own locks can look free.
     if any(Path(entry).name == folder.name for entry in sys.path):
         return Freed()
     lock = folder.with_name(folder.name + _LOCK_SUFFIX)
     if not os.path.lexists(lock):
-        return _remove(folder, dry_run) if _dead_without_lock(folder) else Freed()
+        return _remove(folder, dry_run) if lockless and _dead_without_lock(folder) else Freed()
     if not _is_own(lock.lstat(), stat.S_IFREG):
         return Freed()
     with _holding(lock, exclusive=True):
@@ -161,7 +165,7 @@ def _dead_with_free_lock(folder: Path) -> bool:
 
 
 def _dead_without_lock(folder: Path) -> bool:
-    """Live folders have no lock either when locking is off or has failed, so this needs more proof."""
+    """Live folders have no lock either when locking is off or has failed, so this needs other signs."""
     status = folder.lstat()
     made_by_dask = stat.S_IMODE(status.st_mode) == stat.S_IRWXU or (folder / "storage").is_dir()
     return (

@@ -1,7 +1,7 @@
 """Which cluster a command runs on."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import click
@@ -11,6 +11,8 @@ lazy from distributed import Client
 from dxgb.errors import ClusterError
 lazy from dxgb.cluster.connection import current_client, embedded_client
 lazy from dxgb.config import timeout
+
+_CLOSE_SECONDS = 3
 
 
 def cluster_options[Command: Callable[..., Any]](command: Command) -> Command:
@@ -51,9 +53,20 @@ def _client(scheduler: str | None, workers: int | None) -> AbstractContextManage
     if scheduler is None:
         return embedded_client(workers)
     try:
-        return Client(scheduler, timeout=timeout("connect"))
+        return _closing(Client(scheduler, timeout=timeout("connect")))
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"There is no Dask scheduler at {scheduler} ({error}). Check the address, or start a cluster "
             "on this machine with --workers."
         ) from error
+
+
+@contextmanager
+def _closing(client: Client) -> Iterator[Client]:
+    """A scheduler that is dead or frozen by now must neither hold the command up nor change its outcome."""
+    try:
+        with client.as_current():
+            yield client
+    finally:
+        with suppress(OSError):
+            client.close(timeout=_CLOSE_SECONDS)

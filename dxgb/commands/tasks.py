@@ -1,16 +1,18 @@
 """A command's own tasks on the cluster: those that look through files, and those that make its output."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent import futures as threads
+from functools import partial
 from itertools import islice
 from operator import call
 from typing import Any
 
 from dask.optimization import cull
 from dask.task_spec import TaskRef
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker
 
 from dxgb.cluster.session import no_workers
 from dxgb.config import timeout
@@ -40,7 +42,7 @@ def partitions_in_order(client: Client, function: Callable[..., Any], *collectio
     waiting = (client.get(cull(graph.tasks, key)[0], key, sync=False) for key in keys)
     running: deque[Future[Any]] = deque()
     while True:
-        room = 2 * max(1, sum(client.nthreads().values())) - len(running)
+        room = 2 * max(1, _thread_count(client)) - len(running)
         running.extend(islice(waiting, max(0, room)))
         if not running:
             return
@@ -54,25 +56,50 @@ def _partitions(collection: Any) -> list[Any]:
 
 def _gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
     try:
-        _wait(client, futures)
-        return list(client.gather(futures))
+        return list(watched(client, partial(client.gather, futures)))
     except KilledWorker as error:
         raise ClusterError(
             f"Workers keep dying on one part of the data, last {error.last_worker.address}. Give them more "
             "memory, or write smaller files or row groups."
         ) from error
-    except CancelledError as error:
+    except threads.CancelledError as error:
         raise ClusterError(f"The cluster dropped the job: {error} Run the command again.") from error
 
 
-def _wait(client: Client, futures: Sequence[Future[Any]]) -> None:
+def watched[Result](client: Client, work: Callable[[], Result]) -> Result:
+    """Do `work`, which waits on the cluster, unless the scheduler stops answering or has no workers."""
+    outcome: threads.Future[Result] = threads.Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # Dask's calls have no deadline, so the thread may never end. An executor's would hold up the exit.
+    threading.Thread(target=run, daemon=True).start()
     patience = timeout("workers")
     deadline = time.monotonic() + patience
-    while pending := [future for future in futures if not future.done()]:
-        try:
-            wait(pending, timeout=min(_POLL_SECONDS, patience))
-        except TimeoutError:
-            if client.nthreads():
-                deadline = time.monotonic() + patience
-            elif time.monotonic() > deadline:
-                raise no_workers(patience) from None
+    while not threads.wait([outcome], timeout=min(_POLL_SECONDS, patience)).done:
+        if _thread_count(client):
+            deadline = time.monotonic() + patience
+        elif time.monotonic() > deadline:
+            raise no_workers(patience)
+    if isinstance(outcome.exception(), OSError):
+        _thread_count(client)  # names a dead scheduler as the cause
+    return outcome.result()
+
+
+def _thread_count(client: Client) -> int:
+    seconds = 1.5 * timeout("silence")  # it answers nobody while it takes in a large graph
+    try:
+        if client.scheduler is None:
+            raise ConnectionError("the client has closed")
+        return sum(client.sync(client.scheduler.ncores, callback_timeout=seconds).values())
+    except (OSError, RuntimeError) as error:
+        reason = (
+            f"did not answer for {seconds:g} s" if isinstance(error, TimeoutError) else f"is gone ({error})"
+        )
+        raise ClusterError(
+            f"The scheduler {reason}. Look at its log or start it again, and repeat the command."
+        ) from None

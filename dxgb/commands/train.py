@@ -1,6 +1,8 @@
 """`dxgb train`."""
 
 import json
+import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,13 +17,13 @@ lazy from distributed import Client
 import dxgb
 from dxgb.commands.connecting import cluster_options, connect
 from dxgb.commands.options import decimal_option, ignore_option
-from dxgb.errors import InputError, RecoveryError, listing
+from dxgb.errors import ClusterError, InputError, listing
 lazy from dxgb.boosting import attributes
 lazy from dxgb.boosting.document import Document
 lazy from dxgb.boosting.job import History
 lazy from dxgb.boosting.model_files import load_model
 lazy from dxgb.commands.features import DECIMAL_MARKS, model_features
-lazy from dxgb.commands.tasks import map_on
+lazy from dxgb.commands.tasks import map_on, partitions_in_order
 lazy from dxgb.data.files.columns import Column, Kind
 lazy from dxgb.data.files.reading import Table
 lazy from dxgb.data.files.writing import Output
@@ -128,11 +130,13 @@ class Training:
         columns = [*self._features(tables[0], fields, old), *fields.values()]
         for table in tables:
             table.check(columns)
-        output = Output(self.model, inputs=[file for table in tables for file in table.files])
+        inputs = [file for table in tables for file in table.files]
+        output = Output(self.model, inputs)
         history: History = {}
         with connect(self.scheduler, self.workers) as client, ExitStack() as stack:
             if self.report is not None:
-                stack.enter_context(dxgb.performance_report(self.report))
+                taken = [self.model, *filter(None, [self.warm_start]), *(file.path for file in inputs)]
+                stack.enter_context(dxgb.performance_report(self.report, keep_clear=taken))
             datasets = [stack.enter_context(d) for d in self._datasets(client, tables, columns, fields, old)]
             with self._keeping_unfinished(output):
                 booster = dxgb.train(
@@ -149,21 +153,28 @@ class Training:
                     checkpoint=self.checkpoint,
                 )
             kept = _up_to_best(booster) if self.early_stopping else booster
-            _save(kept, output)
+            _save(kept, self.model)
         dropped = booster.num_boosted_rounds() - kept.num_boosted_rounds()
         click.echo(_outcome(kept, redacted(self.model), history, dropped))
 
     @contextmanager
     def _keeping_unfinished(self, output: Output) -> Iterator[None]:
-        """Saves the rounds of a run that lost too many workers, but never under a finished model's name."""
+        """Saves the rounds of a run that the cluster failed, but never under a finished model's name."""
         try:
             yield
-        except RecoveryError as error:
+        except ClusterError as error:
+            cause = _without_python(str(error))
             if error.model is None:
-                raise
+                raise ClusterError(cause) from error
             place = f"{self.model}.unfinished{output.suffix}"
-            _save(error.model, Output(place))
-            raise RecoveryError(f"{error} The model so far is saved as {redacted(place)}.") from error
+            try:
+                _save(error.model, place)
+            except InputError as failure:
+                raise ClusterError(f"{cause} {failure}") from error
+            raise ClusterError(
+                f"{cause} The model so far, of {counted(error.model.num_boosted_rounds(), 'round')}, is "
+                f"saved as {redacted(place)}. --warm-start adds rounds to it."
+            ) from error
 
     def _fields(self, table: Table, old: xgboost.Booster | None) -> dict[str, Column]:
         """The columns that are not features, by their argument of `Dataset`."""
@@ -213,6 +224,12 @@ class Training:
         mapper = partial(map_on, client)
         frame = tables[0].read(columns, mapper, ignored=self.ignore)
         alike = [_as_read(column, frame.dtypes[column.name]) for column in columns]
+        if self.valid and any(table.is_parquet for table in tables):
+            lacking = [
+                c for c in columns if c.kind is Kind.CATEGORY and not c.known and c != fields.get("qid")
+            ]
+            known = _names_in(client, tables[0], lacking)
+            alike = [replace(column, known=known.get(column.name, column.known)) for column in alike]
         frames = [frame, *(table.read(alike, mapper) for table in tables[1:])]
         options: dict[str, Any] = {argument: column.name for argument, column in fields.items()}
         if old is not None:
@@ -222,9 +239,40 @@ class Training:
         return [dxgb.Dataset(each, classes="infer" if named else None, **options) for each in frames]
 
 
-def _save(booster: xgboost.Booster, output: Output) -> None:
-    with output.open() as stream:
-        stream.write(booster.save_raw("json" if output.suffix == ".json" else "ubj"))
+def _save(booster: xgboost.Booster, place: str) -> None:
+    """If the place has failed since it was tried, the error names a copy in the temporary folder."""
+    try:
+        output = Output(place)
+        with output.open() as stream:
+            stream.write(booster.save_raw("json" if output.suffix == ".json" else "ubj"))
+    except InputError as error:
+        with suppress(OSError):
+            with tempfile.NamedTemporaryFile(prefix="dxgb-model-", suffix=".ubj", delete=False) as copy:
+                copy.write(booster.save_raw("ubj"))
+            raise InputError(f"{error} The model is saved as {copy.name} instead.") from error
+        raise
+
+
+def _without_python(message: str) -> str:
+    """Without the clause about the error's `model`, and with an option for an argument."""
+    clause = r"[;.] [^;.]*(`model`|error\.model)[^;.]*"
+    return re.sub(clause, "", message).replace("checkpoint=", "--checkpoint")
+
+
+def _names_in(client: Client, table: Table, columns: list[Column]) -> dict[str, tuple[str, ...]]:
+    """How the training data spells its categories, which validation data may store as numbers."""
+    if not columns:
+        return {}
+    frame = table.read(columns, partial(map_on, client))
+    found: dict[str, set[str]] = {column.name: set() for column in columns}
+    for part in partitions_in_order(client, _categories, frame):
+        for column, names in part.items():
+            found[column].update(names)
+    return {column: tuple(sorted(names)) for column, names in found.items()}
+
+
+def _categories(frame: pd.DataFrame) -> dict[str, list[str]]:
+    return {name: cells.cat.categories.tolist() for name, cells in frame.items()}
 
 
 def _as_read(column: Column, dtype: Any) -> Column:

@@ -131,7 +131,9 @@ def check_scratch(stale: Mapping[str, scratch.Freed]) -> Check:
         return Check(Level.OK, "scratch", "No dead worker has left a folder behind.")
     most = max(stale.values(), key=lambda found: (found.nbytes, found.folders))
     text = f"Dead workers have left up to {counted(most.folders, 'folder')} ({format_bytes(most.nbytes)})"
-    remedy = "Run `dxgb clean` there. Each training removes them too, unless dxgb.clean-up is false."
+    remedy = (
+        "Run `dxgb clean` there. Unless dxgb.clean-up is false, a training removes those with a free lock."
+    )
     return Check(Level.WARNING, "scratch", f"{text} on {named(places)}.", remedy)
 
 

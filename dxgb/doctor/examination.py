@@ -80,7 +80,7 @@ async def _examine_workers(session: Session, ours: dict[str, str], scheduler: di
         alike = [w for w in answering if facts[w.address].versions["XGBoost"] == scheduler["XGBoost"]]
         checks += [*check_availability(answering), await _check_collective(session, alike)]
         checks += [*check_threads(answering, facts), *check_memory(answering, facts), check_disk(facts)]
-    here = await asyncio.to_thread(scratch.sweep, scratch.default_places(), dry_run=True)
+    here = await asyncio.to_thread(scratch.sweep, scratch.default_places(), dry_run=True, lockless=True)
     return [*checks, check_scratch({"this machine": here} | {workers[a].host: facts[a].stale for a in facts})]
 
 
@@ -125,7 +125,7 @@ async def _facts(dask_worker: Worker) -> Facts:
         memory_used=psutil.Process().memory_info().rss,
         machine_memory=psutil.virtual_memory().total,
         free_disk=shutil.disk_usage(dask_worker.local_directory).free,
-        stale=await asyncio.to_thread(scratch.sweep, places, dry_run=True),
+        stale=await asyncio.to_thread(scratch.sweep, places, dry_run=True, lockless=True),
     )
 
 

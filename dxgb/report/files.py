@@ -3,50 +3,73 @@
 import json
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain, count
 from typing import Any
 
 from fsspec.core import url_to_fs
 
+from dxgb.drafts import real_path, replacing
 from dxgb.errors import InputError
 from dxgb.report.page import render
 from dxgb.report.summary import FORMAT, Json
 
-_OPENING = json.dumps({"format": FORMAT}).removesuffix("}").encode()
+# What an earlier report's files have near their start, and so may be replaced by.
+_MARKS = {
+    ".json": json.dumps({"format": FORMAT}).removesuffix("}").encode(),
+    ".html": b"Dask Performance Report",
+}
+_HEAD_BYTES = 1024
 
 
 class ReportFiles:
-    """`run.html`, and beside it `run.json` and `run-dask.html`."""
+    """`run.html`, and beside it `run.json` and `run-dask.html`, or other names where those are taken."""
 
-    def __init__(self, url: str | os.PathLike[str], storage_options: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        storage_options: Mapping[str, Any],
+        keep_clear: Iterable[str | os.PathLike[str]],
+    ) -> None:
         self._fs, self._page = url_to_fs(os.fspath(url), **storage_options)
         self._stem, extension = posixpath.splitext(self._page)
+        self._reserved = {real_path(self._fs, self._fs._strip_protocol(os.fspath(p))) for p in keep_clear}
         if extension.lower() not in (".html", ".htm"):
             raise InputError("its name does not end in .html")
+        if real_path(self._fs, self._page) in self._reserved:
+            raise InputError("another input or output has that name")
         self._fs.makedirs(posixpath.dirname(self._page), exist_ok=True)
 
-    def write(self, figures: Json) -> None:
-        self._write(self._figures_path(), json.dumps(figures, allow_nan=False))
+    def write(self, figures: Json, *, opening: bool = False) -> None:
+        """An `opening` report claims no new name: the block may yet look for a model there, or save one."""
+        path = self._free_path(self._stem, ".json")
+        if not opening or self._fs.isfile(path):
+            self._write(path, json.dumps(figures, allow_nan=False))
         self._write(self._page, render(figures))
 
     def write_dask_page(self, page: str) -> str:
         """Returns the file's name."""
-        path = f"{self._stem}-dask.html"
+        path = self._free_path(f"{self._stem}-dask", ".html")
         self._write(path, page)
         return posixpath.basename(path)
 
-    def _figures_path(self) -> str:
+    def _free_path(self, stem: str, extension: str) -> str:
         # The user named only the page. `model.html` must not cost them `model.json`.
-        path = f"{self._stem}.json"
-        return f"{self._stem}-report.json" if holds_something_else(self._fs, path) else path
+        endings = chain(["", "-report"], (f"-report-{number}" for number in count(2)))
+        return next(
+            path
+            for path in (f"{stem}{ending}{extension}" for ending in endings)
+            if real_path(self._fs, path) not in self._reserved and not holds_something_else(self._fs, path)
+        )
 
     def _write(self, path: str, text: str) -> None:
-        self._fs.pipe_file(path, text.encode(errors="backslashreplace"))
+        with replacing(self._fs, path, make_folder=False) as file:
+            file.write(text.encode(errors="backslashreplace"))
 
 
 def holds_something_else(system: Any, path: str) -> bool:
-    """Whether there is a file that is not an earlier report's figures."""
+    """Whether there is something other than an earlier report's figures, or its page of Dask's."""
     if not system.isfile(path):
-        return False
+        return bool(system.isdir(path))
     with system.open(path, "rb") as file:  # on HDFS, `cat_file` takes no range
-        return file.read(len(_OPENING)) not in (b"", _OPENING)
+        return _MARKS[posixpath.splitext(path)[1]] not in file.read(_HEAD_BYTES)

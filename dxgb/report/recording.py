@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -40,6 +40,8 @@ class performance_report:
         Whether to write Dask's own performance report too, as `<name>-dask.html`.
     storage_options
         For fsspec.
+    keep_clear
+        Paths that the report must leave free even if no file is there yet, such as the model's.
     """
 
     def __init__(
@@ -48,10 +50,12 @@ class performance_report:
         *,
         dask_report: bool = True,
         storage_options: Mapping[str, Any] | None = None,
+        keep_clear: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         self._path = path
         self._wants_dask_report = dask_report
         self._storage_options = storage_options or {}
+        self._keep_clear = [keep_clear] if isinstance(keep_clear, str | os.PathLike) else list(keep_clear)
         self._writing = threading.Lock()
 
     def __enter__(self) -> Json:
@@ -62,8 +66,8 @@ class performance_report:
         self._stall_written: tuple[object, ...] = ()
         self._thread = threading.current_thread()
         try:
-            self._files = ReportFiles(self._path, self._storage_options)
-            self._write()
+            self._files = ReportFiles(self._path, self._storage_options, self._keep_clear)
+            self._write(opening=True)
         except Exception as error:
             raise InputError(
                 redacted(f"Cannot write a report to {str(self._path)!r} ({error}). ")
@@ -117,8 +121,9 @@ class performance_report:
         report = self._dask_report
         if report is None or self._dask_outcome or client not in (None, report.client):
             return
-        # One frozen worker holds it up, and whoever pressed Ctrl-C wants to be done.
-        seconds = 3 if any(record.status == "interrupted" for record in self._records) else 30
+        # A frozen worker or scheduler holds it up, and whoever pressed Ctrl-C wants to be done.
+        statuses = {record.status for record in self._records}
+        seconds = 3 if "interrupted" in statuses else 10 if "failed" in statuses else 30
         try:
             self._dask_outcome = {"file": self._files.write_dask_page(report.fetch(seconds)), "problem": None}
         except Exception as error:
@@ -139,9 +144,9 @@ class performance_report:
                 # To raise would hide the run's own error, or keep the caller from saving the model.
                 logger.error(redacted(f"Could not write the report to {self._path} ({error!r})"))
 
-    def _write(self) -> None:
+    def _write(self, opening: bool = False) -> None:
         self._figures.update(summarize(self._records.copy()), dask_report=self._dask_outcome)
-        self._files.write(self._figures)
+        self._files.write(self._figures, opening=opening)
 
     def _covers_this_call(self) -> bool:
         entered_here = _entered_here.get()

@@ -61,18 +61,19 @@ class Staging:
         Output(path, self.inputs)  # proves that it can be written
         if target.exists() and not target.is_file():
             raise InputError(f"{target} is a device or a pipe. Name a file to fetch the output into.")
+        if target.resolve() in self._targets:
+            raise InputError(f"Two outputs would be written to {target}. Give each its own name.")
         folder = f"output-{len(self.returns) + 1}"
         self.returns[folder] = target.parent
         self._targets.add(target.resolve())
         return f"{folder}/{target.name}"
 
     def returned_report(self, path: str) -> str:
-        """Its figures go beside it, and its container cannot see what is there already."""
-        figures = _absolute(posixpath.splitext(path)[0] + ".json").resolve()
-        if not is_url(path) and (
-            figures in self._targets or holds_something_else(LocalFileSystem(), str(figures))
-        ):
-            raise InputError(f"The report {path} would replace {figures}. Give the report another name.")
+        """Two more files go beside it, and its container cannot see what is there already."""
+        for ending in () if is_url(path) else (".json", "-dask.html"):
+            beside = _absolute(posixpath.splitext(path)[0] + ending)
+            if beside.resolve() in self._targets or holds_something_else(LocalFileSystem(), str(beside)):
+                raise InputError(f"The report {path} would replace {beside}. Give the report another name.")
         return self.returned(path)
 
     def written_in_place(self, path: str) -> str:
@@ -81,6 +82,8 @@ class Staging:
             raise InputError(f"{path} would vanish with its container. {_REMEDY}.")
         if path.startswith("file://") and not path.startswith("file:///"):
             raise InputError(f"{path} is relative, so it would vanish with its container. {_REMEDY}.")
+        if path.startswith("file://"):
+            self._targets.add(Path(path.removeprefix("file://")).resolve())
         return path
 
 

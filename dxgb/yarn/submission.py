@@ -10,7 +10,7 @@ import skein
 from fsspec.implementations.local import LocalFileSystem
 
 from dxgb.config import timeout
-from dxgb.data.files.drafts import replacing
+from dxgb.drafts import replacing
 from dxgb.errors import ClusterError
 from dxgb.yarn.application import POLL_SECONDS, Application, owned
 from dxgb.yarn.follower import Follower
@@ -37,23 +37,26 @@ async def _see_through(application: Application, address: str, returns: Mapping[
     async with follower.scheduler:
         while (ending := (await follower.follow())["ending"]) is None:
             await asyncio.sleep(POLL_SECONDS)
+        failures = []
         for name in ending["files"]:
             for folder, local in returns.items():
                 if Path(name).is_relative_to(folder):
-                    await _fetch(follower, name, local / Path(name).relative_to(folder))
+                    target = (local / Path(name).relative_to(folder)).resolve()
+                    try:
+                        await _fetch(follower, name, target)
+                    except OSError as error:  # the other files vanish with the container unless fetched now
+                        failures.append(f"The job's output {target} could not be written here: {error}")
+        if failures:
+            raise ClusterError("\n".join(failures))
         with suppress(OSError):  # the master may be gone before its answer is
             await follower.scheduler.dxgb_leave()
     return int(ending["status"])
 
 
 async def _fetch(follower: Follower, name: str, target: Path) -> None:
-    target = target.resolve()
-    try:
-        with replacing(LocalFileSystem(), str(target)) as file:
-            while chunk := await follower.ask("dxgb_read", name=name, offset=file.tell()):
-                file.write(chunk)
-    except OSError as error:
-        raise ClusterError(f"The job's output {target} could not be written here: {error}") from error
+    with replacing(LocalFileSystem(), str(target)) as file:
+        while chunk := await follower.ask("dxgb_read", name=name, offset=file.tell()):
+            file.write(chunk)
     _tell(f"fetched {target}")
 
 

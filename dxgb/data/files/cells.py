@@ -12,8 +12,11 @@ import pyarrow.compute as pc
 from dxgb.data.files.columns import Column, Kind, tidy_text
 from dxgb.errors import InputError
 
-_GAPS = pa.array(
-    ["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "None", "\\N"]
+_MISSING = pa.array(
+    [
+        *("", "?", "-", "--", "---", "\u2013", "\u2014", ".", "..", "..."),
+        *("NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "None", "\\N"),
+    ]
 )
 _SAMPLE = 256
 _SPACE = "[ \u00a0\u202f'\u2019]"
@@ -62,13 +65,21 @@ class Census:
 
     counts: Counter[Form] = field(default_factory=Counter)
     firsts: dict[Form, tuple[str, int, str]] = field(default_factory=dict)
-    gaps: int = 0
+    missing: int = 0
+    distinct: Counter[Form] = field(default_factory=Counter)  # the most that any one piece has
 
     def add(self, later: Census, rows_before: int = 0) -> None:
         self.counts += later.counts
-        self.gaps += later.gaps
+        self.distinct |= later.distinct
+        self.missing += later.missing
         for form, (path, row, text) in later.firsts.items():
             self.firsts.setdefault(form, (path, rows_before + row, text))
+
+    def is_mostly(self, forms: Iterable[Form]) -> bool:
+        """By rows or by distinct values, since one placeholder may fill most of the rows."""
+        return any(
+            2 * sum(tally[form] for form in forms) > tally.total() for tally in (self.counts, self.distinct)
+        )
 
     def show(self, column: Column, forms: Iterable[Form]) -> str:
         path, row, text = min(self.firsts[form] for form in forms)
@@ -76,7 +87,7 @@ class Census:
 
 
 def take_census(cells: Any, path: str) -> Census:
-    sample = _classify(_without_gaps(cells[:_SAMPLE]), path)
+    sample = _classify(_with_nulls(cells[:_SAMPLE]), path)
     if len(cells) <= _SAMPLE:
         return sample
     # Most columns are plain numbers throughout, which one cast proves far sooner than the patterns.
@@ -85,12 +96,12 @@ def take_census(cells: Any, path: str) -> Census:
         likely = form in forms and forms <= ({form} if form is Form.INTEGER else _NUMBERS)
         if likely and (numbers := _plain_numbers(cells, kind, _MARKS.get(form, "."))) is not None:
             sample.counts[form] += len(numbers) - numbers.null_count - sample.counts.total()
-            return Census(sample.counts, sample.firsts, numbers.null_count)
-    return _classify(_without_gaps(cells), path)
+            return Census(sample.counts, sample.firsts, numbers.null_count, sample.distinct)
+    return _classify(_with_nulls(cells), path)
 
 
 def _classify(cells: Any, path: str) -> Census:
-    census = Census(gaps=cells.null_count)
+    census = Census(missing=cells.null_count)
     rest = pc.value_counts(cells.drop_null())
     for form in Form:
         if not len(rest):
@@ -99,6 +110,7 @@ def _classify(cells: Any, path: str) -> Census:
         if len(found := rest.filter(fits)):
             first = found.field("values")[0]
             census.counts[form] = pc.sum(found.field("counts")).as_py()
+            census.distinct[form] = len(found)
             census.firsts[form] = (path, pc.index(cells, first).as_py(), first.as_py())
             rest = rest.filter(pc.invert(fits))
     return census
@@ -110,26 +122,28 @@ def is_judged(column: Column) -> bool:
 
 def choose_type(column: Column, census: Census) -> Any:
     """The Arrow type of a column. One that is neither clearly numbers nor clearly text is refused."""
-    counts, forms = census.counts, set(census.counts)
+    forms = set(census.counts)
     if not is_judged(column):
         return pa.string()
     if forms == {Form.BOOLEAN}:
         return pa.bool_()
     if forms <= _NUMBERS:
-        return pa.int64() if forms and forms <= _WHOLE and not census.gaps else pa.float64()
+        exact = column.kind is Kind.CODE or not census.missing
+        return pa.int64() if forms and forms <= _WHOLE and exact else pa.float64()
     if column.kind is not Kind.ANY:
         raise InputError(
             f"{census.show(column, forms - _NUMBERS)}, where the model needs a number. Correct that value."
         )
-    if 2 * counts[Form.DATE] > counts.total():
+    if census.is_mostly([Form.DATE]):
         raise InputError(
             f"{census.show(column, [Form.DATE])}: a date, which trees cannot split on. Replace it with "
             "numbers, such as its month and weekday, or leave the column out with --ignore."
         )
-    if 2 * sum(counts[form] for form in _NUMBERS - {Form.PADDED} | {Form.DRESSED}) > counts.total():
+    if census.is_mostly(_NUMBERS - {Form.PADDED} | {Form.DRESSED}):
         raise InputError(
             f"{census.show(column, forms - _NUMBERS)}, which is not a plain number, though the column is "
-            "mostly numeric. Correct such values, or name the column with --categorical or --ignore."
+            "mostly numeric. Correct such values, leave their cells empty if they are missing, or name the "
+            "column with --categorical or --ignore."
         )
     return pa.string()
 
@@ -163,11 +177,11 @@ def convert(cells: Any, column: Column, kind: Any, mark: str) -> Any:
     if kind == pa.string():
         return pc.utf8_trim_whitespace(cells) if column.kind is Kind.VERBATIM else tidy_text(cells)
     if kind == pa.bool_():
-        return pc.equal(pc.utf8_lower(_without_gaps(cells)), "true")
+        return pc.equal(pc.utf8_lower(_with_nulls(cells)), "true")
     if (numbers := _plain_numbers(cells, kind, mark)) is not None:
         return numbers
     thousands = "," if mark == "." else r"\."
-    digits = pc.replace_substring_regex(_without_gaps(cells), f"{thousands}|{_SPACE}", "")
+    digits = pc.replace_substring_regex(_with_nulls(cells), f"{thousands}|{_SPACE}", "")
     return pc.replace_substring(pc.replace_substring(digits, "\u2212", "-"), mark, ".").cast(kind)
 
 
@@ -176,7 +190,7 @@ def _plain_numbers(cells: Any, kind: Any, mark: str) -> Any:
     if mark == ",":
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
     numbers = _cast(cells, kind)
-    return _cast(_without_gaps(cells), kind) if numbers is None else numbers
+    return _cast(_with_nulls(cells), kind) if numbers is None else numbers
 
 
 def _cast(cells: Any, kind: Any) -> Any:
@@ -188,6 +202,6 @@ def _cast(cells: Any, kind: Any) -> Any:
         return None
 
 
-def _without_gaps(cells: Any) -> Any:
+def _with_nulls(cells: Any) -> Any:
     trimmed = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(trimmed, _GAPS), pa.scalar(None, pa.string()), trimmed)
+    return pc.if_else(pc.is_in(trimmed, _MISSING), pa.scalar(None, pa.string()), trimmed)

@@ -1,7 +1,5 @@
 """The columns that a command wants from a table, and how they reach pandas."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,9 +7,8 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from dxgb.data.categories import without_point
+from dxgb.data.files.spelling import as_names, as_text, respell, tidy
 from dxgb.errors import InputError, listing
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like `map`, here or on a cluster
@@ -37,7 +34,7 @@ class Column:
 def matching(name: str, names: Sequence[str]) -> list[int]:
     """The positions of `name`, or else of the names that differ from it only in case or spacing."""
     return [index for index, other in enumerate(names) if other == name] or [
-        index for index, other in enumerate(names) if _tidy(other).casefold() == _tidy(name).casefold()
+        index for index, other in enumerate(names) if tidy(other).casefold() == tidy(name).casefold()
     ]
 
 
@@ -62,40 +59,20 @@ def as_frame(columns: Sequence[Column], arrays: Sequence[Any]) -> pd.DataFrame:
     return pd.DataFrame({c.alias or c.name: _as_series(c, array) for c, array in pairs}, copy=False)
 
 
-def respell(cells: Any, spell: Callable[[str], str | None]) -> Any:
-    """Apply `spell` once to each distinct text."""
-    distinct = pc.unique(cells).drop_null()
-    spelled = pa.array([spell(text) for text in distinct.to_pylist()], pa.string())
-    return cells if spelled.equals(distinct) else spelled.take(pc.index_in(cells, distinct))
-
-
 def tidy_text(cells: Any) -> Any:
-    return respell(cells, lambda text: _tidy(text) or None)
-
-
-def _tidy(text: str) -> str:
-    # After a space, a quote is no longer the parser's to remove.
-    if quoted := re.fullmatch(r' +"(.*)" *', text):
-        text = quoted[1]
-    return unicodedata.normalize("NFC", text.strip())
+    return respell(cells, lambda text: tidy(text) or None)
 
 
 def _as_series(column: Column, array: Any) -> Any:
     if column.kind is Kind.VERBATIM:
         return pd.arrays.ArrowExtensionArray(array)
     if column.kind is Kind.CATEGORY:
-        return _as_known(array, column.known).to_pandas().astype("category")
+        return as_names(array, column.known, column.name).to_pandas().astype("category")
+    if column.kind is Kind.TEXT:
+        return as_text(array).to_pandas()
+    if column.kind is Kind.CODE and pa.types.is_integer(array.type):
+        # Beside a missing value pandas would make floats of them, and round the long ones.
+        return array.dictionary_encode().to_pandas()
     if pa.types.is_boolean(array.type) and array.null_count:
         array = array.cast(pa.float32())
     return array.to_pandas().astype("category") if column.kind is Kind.CODE else array.to_pandas()
-
-
-def _as_known(cells: Any, known: Sequence[str]) -> Any:
-    exact, loose = set(known), {_loosely(name): name for name in known}
-    return respell(
-        cells, lambda text: text if text in exact else loose.get(_loosely(text), without_point(text))
-    )
-
-
-def _loosely(name: str) -> str:
-    return without_point(_tidy(name))

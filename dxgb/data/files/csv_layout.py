@@ -24,10 +24,11 @@ class Layout:
     separator: str
     names: tuple[str, ...]  # one for each field of a row; empty where the header has none
     start: int  # the offset of the header's line end
+    keeps_empty_rows: bool
     index: tuple[str, ...] = ()  # unlike Parquet, CSV marks no column as an index
 
 
-def read_layout(file: File) -> Layout:
+def read_layout(file: File, keep_empty_rows: bool) -> Layout:
     with file.open() as stream:
         text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
         head = list(islice(text, _HEAD_LINES))
@@ -49,7 +50,7 @@ def read_layout(file: File) -> Layout:
         raise not_utf8(file)
     start = len("".join(head[:line]).rstrip("\r\n").encode("utf-8", "surrogateescape"))
     width = max(width, _used(header))
-    return Layout(file, separator, tuple((header + [""] * width)[:width]), start)
+    return Layout(file, separator, tuple((header + [""] * width)[:width]), start, keep_empty_rows)
 
 
 def not_utf8(file: File) -> InputError:

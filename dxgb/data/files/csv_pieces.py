@@ -16,7 +16,7 @@ PIECE_BYTES = 32 * 2**20
 MAX_UNPACKED_BYTES = 2**30
 _MAX_ROW_BYTES = 2**21  # also the size of the blocks that Arrow parses, which is faster for small ones
 _MAX_EXTENSIONS = 32
-_LINE_END = re.compile(rb"[\r\n]")
+_LINE_END = re.compile(rb"\r{0,2}\n|\r")  # Python's csv module doubles the CR on Windows
 _REST_OF_QUOTED_FIELD = re.compile(rb'(?:[^"]++|"")*+"')
 _LAST_ROW = "dxgb: end of piece"
 
@@ -40,7 +40,7 @@ def cut(layout: Layout) -> list[Piece]:
 
 
 def parse(piece: Piece) -> tuple[Piece, Any]:
-    """A table of text without empty rows, and the piece, made longer if it ended inside a quoted field."""
+    """A table of text, and the piece, made longer if it ended inside a quoted field."""
     file = piece.layout.file
     for _ in range(_MAX_EXTENSIONS):
         with file.open() as stream:
@@ -53,7 +53,7 @@ def parse(piece: Piece) -> tuple[Piece, Any]:
                     "Unpack it, or split it into smaller files."
                 )
             if (table := _parse(text, piece.layout)) is not None:
-                return piece, _without_empty_rows(table)
+                return piece, table if piece.layout.keeps_empty_rows else without_empty_rows(table)
             if not (rest := _REST_OF_QUOTED_FIELD.match(stream.read(_MAX_ROW_BYTES))):
                 break
         piece = replace(piece, stop=end + rest.end())
@@ -82,9 +82,11 @@ def _parse(text: bytes, layout: Layout) -> Any:
     names = [str(index) for index in range(len(layout.names))]
     first = _LINE_END.search(text)
     last_row = _LAST_ROW + layout.separator * len(names)
-    data = b"".join(
-        [memoryview(text)[first.end() if first else len(text) :], b"\n", last_row.encode(), b"\n"]
-    )
+    rows = text[first.end() :] if first else b""
+    blank_is_a_row = len(names) == 1  # it has no separator to show an empty cell by
+    if blank_is_a_row:
+        rows = rows.replace(b"\r\r\n", b"\n")
+    data = b"".join([rows, b"" if rows[-1:] in b"\r\n" else b"\n", last_row.encode(), b"\n"])
     try:
         data.decode()
     except UnicodeDecodeError:
@@ -101,7 +103,10 @@ def _parse(text: bytes, layout: Layout) -> Any:
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_MAX_ROW_BYTES),
             pyarrow.csv.ParseOptions(
-                delimiter=layout.separator, invalid_row_handler=note, newlines_in_values=True
+                delimiter=layout.separator,
+                invalid_row_handler=note,
+                newlines_in_values=True,
+                ignore_empty_lines=not blank_is_a_row,
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -123,7 +128,7 @@ def _parse(text: bytes, layout: Layout) -> Any:
     return table
 
 
-def _without_empty_rows(table: Any) -> Any:
+def without_empty_rows(table: Any) -> Any:
     empty = pa.scalar(True)
     for cells in table.columns:
         empty = pc.and_(empty, pc.fill_null(pc.utf8_is_space(cells), True))

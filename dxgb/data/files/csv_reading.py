@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dxgb.data.files import cells
 from dxgb.data.files.columns import Column, Mapper, as_frame, find_columns
 from dxgb.data.files.csv_layout import Layout, read_layout
-from dxgb.data.files.csv_pieces import Piece, cut, parse
+from dxgb.data.files.csv_pieces import Piece, cut, parse, without_empty_rows
 from dxgb.data.files.locations import File
 from dxgb.errors import InputError
 
@@ -29,10 +29,9 @@ class _Survey:
 
 
 class CsvFormat:
-    def __init__(self, decimal: str | None) -> None:
+    def __init__(self, decimal: str | None, keep_empty_rows: bool) -> None:
         self._decimal = decimal
-
-    inspect = staticmethod(read_layout)
+        self.inspect = partial(read_layout, keep_empty_rows=keep_empty_rows)
 
     def plan(
         self, layouts: Sequence[Layout], columns: Sequence[Column], mapper: Mapper
@@ -84,7 +83,7 @@ def _survey(piece: Piece, columns: Sequence[Column]) -> _Survey:
     try:
         piece, table = parse(piece)
         if piece.stop >= file.size:
-            _refuse_totals(table, file)
+            _refuse_totals(without_empty_rows(table), file)
     except InputError as fault:
         return _Survey(piece, fault=fault)
     texts = zip(columns, _select(table, piece.layout, columns), strict=True)

@@ -13,14 +13,15 @@ from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from dxgb.data.files.table_formats import refuse_table_formats
+from dxgb.drafts import real_path
 from dxgb.errors import InputError, listing
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _CSV_SUFFIXES = (".csv", ".tsv")
-_HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
+_HIVE_MISSING = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def find_files(location: str) -> list[File]:
         ):
             if not _is_hidden(name, root):
                 found |= _tables_in(system, name, seen) if _is_folder(system, details) else {name: details}
+    refuse_table_formats(system, found)
     files = [File(system, name, _size(system, name, found[name]), _keys(name, root)) for name in found]
     # Spark and Hive leave an empty part for a task that had no rows.
     files = [file for file in files if file.size or not PurePosixPath(file.path).name.startswith("part-")]
@@ -111,7 +113,7 @@ def _walk(system: Any, root: str, seen: set[str]) -> Iterator[dict[str, Any]]:
     pending = deque([root])
     while pending:
         folder = pending.pop()
-        real = os.path.realpath(folder) if isinstance(system, LocalFileSystem) else folder
+        real = real_path(system, folder)
         if real in seen:  # as through a link named "latest"
             continue
         seen.add(real)
@@ -151,7 +153,7 @@ def _is_hidden(path: str, root: str) -> bool:
 
 def _keys(path: str, root: str) -> tuple[tuple[str, str | None], ...]:
     pairs = (folder.split("=", 1) for folder in path.removeprefix(root).split("/")[:-1] if "=" in folder)
-    return tuple((unquote(key), None if value == _HIVE_GAP else unquote(value)) for key, value in pairs)
+    return tuple((unquote(key), None if value == _HIVE_MISSING else unquote(value)) for key, value in pairs)
 
 
 def _natural(path: str) -> tuple[list[Any], str]:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from dxgb.data.files import cells
 from dxgb.data.files.columns import Column, Kind, Mapper, as_frame, find_columns
 from dxgb.data.files.locations import File
+from dxgb.data.files.spelling import as_names, as_text, by_value, is_number, respell
 from dxgb.errors import InputError
 
 PARTITION_CELLS = 2**23
@@ -26,6 +27,14 @@ class Footer:
     types: tuple[Any, ...]
     group_rows: tuple[int, ...]
     index: tuple[str, ...]  # the columns that were a pandas index
+
+
+@dataclass(frozen=True)
+class _Part:
+    file: File
+    groups: list[int]
+    names: list[str]  # the file's own, for the wanted columns
+    numeric: frozenset[int]  # the positions of those that any file of the table stores as numbers
 
 
 class ParquetFormat:
@@ -42,40 +51,53 @@ class ParquetFormat:
 
     def plan(
         self, footers: Sequence[Footer], columns: Sequence[Column], mapper: Mapper
-    ) -> tuple[list[Any], list[tuple[File, list[int], list[str]]]]:
-        """The type of each column, and the partitions, each with its file's names for the columns."""
+    ) -> tuple[list[Any], list[_Part]]:
+        """The type of each column, and the partitions."""
         types = [pa.null()] * len(columns)
         in_folders: dict[int, cells.Census] = {}
-        parts = []
+        numeric, runs = set(), []
         for footer in footers:
             file, names = footer.file, footer.file.with_keys(footer.names)
             positions = find_columns(columns, names, file.path)
             for index, position in enumerate(positions):
                 if position < len(footer.types):
                     types[index] = _unite(types[index], footer.types[position], columns[index], file)
+                    if is_number(footer.types[position]):
+                        numeric.add(index)
                 else:
                     census = cells.take_census(file.key_column(names[position], 1), file.path)
                     in_folders.setdefault(index, cells.Census()).add(census)
-            parts += [(file, groups, [names[p] for p in positions]) for groups in _runs_of_groups(footer)]
+            runs += [(file, groups, [names[p] for p in positions]) for groups in _runs_of_groups(footer)]
         for index, census in in_folders.items():
-            types[index] = cells.choose_type(columns[index], census)
+            kind = cells.choose_type(columns[index], census)
+            types[index] = _unite(types[index], kind, columns[index], footers[-1].file)
+        anywhere = frozenset(numeric)
+        parts = [_Part(*run, anywhere) for run in runs]
         return [pa.float64() if kind == pa.null() else kind for kind in types], parts
 
     @staticmethod
-    def read(
-        part: tuple[File, list[int], list[str]], columns: Sequence[Column], types: Sequence[Any]
-    ) -> pd.DataFrame:
-        file, groups, names = part
-        with _opened(file) as parquet:
-            stored = set(names) & set(parquet.schema_arrow.names)
-            table = parquet.read_row_groups(groups, sorted(stored), use_threads=False)
-        arrays = [
-            table[name].cast(kind, safe=False)
-            if name in stored
-            else cells.convert(file.key_column(name, table.num_rows), column, kind, ".")
-            for name, column, kind in zip(names, columns, types, strict=True)
-        ]
+    def read(part: _Part, columns: Sequence[Column], types: Sequence[Any]) -> pd.DataFrame:
+        with _opened(part.file) as parquet:
+            stored = set(part.names) & set(parquet.schema_arrow.names)
+            table = parquet.read_row_groups(part.groups, sorted(stored), use_threads=False)
+        arrays = []
+        for index, (name, column, kind) in enumerate(zip(part.names, columns, types, strict=True)):
+            if name in stored:
+                values = table[name].cast(_plain(table[name].type))
+            else:
+                values = cells.convert(part.file.key_column(name, table.num_rows), column, kind, ".")
+            arrays.append(_as_type(values, column, kind, index in part.numeric))
         return as_frame(columns, arrays)
+
+
+def _as_type(values: Any, column: Column, kind: Any, numeric: bool) -> Any:
+    if kind != pa.string():
+        return values.cast(kind, safe=False)
+    if column.kind not in (Kind.CATEGORY, Kind.CODE):
+        return as_text(values)
+    if numeric and not column.known and values.type == pa.string():
+        return respell(values, by_value)  # to agree with the files that have numbers here
+    return values if column.kind is Kind.CATEGORY else as_names(values, (), column.name)
 
 
 @contextmanager
@@ -96,6 +118,10 @@ def _plain(kind: Any) -> Any:
 def _unite(earlier: Any, kind: Any, column: Column, file: File) -> Any:
     if column.kind in (Kind.CATEGORY, Kind.TEXT):
         return pa.string()
+    if pa.types.is_decimal(kind) and column.kind is not Kind.VERBATIM:
+        kind = pa.string() if column.kind is Kind.CODE else pa.float64()
+    if column.kind in (Kind.CODE, Kind.VERBATIM) and _would_change(earlier, kind):
+        return pa.string()
     try:
         schemas = [pa.schema({"": earlier}), pa.schema({"": kind})]
         return (
@@ -106,6 +132,13 @@ def _unite(earlier: Any, kind: Any, column: Column, file: File) -> Any:
             f"{file.path} has {kind} in column {column.name!r}, where the files before it have {earlier}. "
             "Write the column with one type."
         ) from None
+
+
+def _would_change(one: Any, other: Any) -> bool:
+    """Whether only text holds the codes of both types unchanged: a float rounds a long integer."""
+    if one == other or all(map(pa.types.is_signed_integer, (one, other))):
+        return False
+    return all(is_number(kind) or kind == pa.string() for kind in (one, other))
 
 
 def _runs_of_groups(footer: Footer) -> list[list[int]]:

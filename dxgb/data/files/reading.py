@@ -18,12 +18,16 @@ from dxgb.errors import InputError, listing
 
 
 class Table:
-    """The files at a path, folder, glob or URL. Opening it reads only the first file's header."""
+    """The files at a path, folder, glob or URL. Opening it reads only the first file's header.
 
-    def __init__(self, location: str, decimal: str | None = None) -> None:
+    A CSV row whose cells are all empty is left out, unless `keep_empty_rows` is set.
+    """
+
+    def __init__(self, location: str, decimal: str | None = None, *, keep_empty_rows: bool = False) -> None:
         self.files = find_files(location)
         first = self.files[0]
-        self._format: Any = ParquetFormat() if first.is_parquet() else CsvFormat(decimal)
+        self.is_parquet = first.is_parquet()
+        self._format: Any = ParquetFormat() if self.is_parquet else CsvFormat(decimal, keep_empty_rows)
         self._first = self._format.inspect(first)
         self._names = first.with_keys(self._first.names)
 

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
 
-from dxgb.data.files.drafts import replacing, try_writing
 from dxgb.data.files.locations import PARQUET_SUFFIXES, File, locate
+from dxgb.data.files.spelling import as_text
+from dxgb.drafts import real_path, replacing, try_writing
 from dxgb.errors import InputError
 
 _FORMULA = r"(?s)^(\s*[-+=@].|[\t\r])"
@@ -83,8 +84,7 @@ class Output:
 
 
 def _real(file: File) -> File:
-    is_local = isinstance(file.system, LocalFileSystem)
-    return File(file.system, str(Path(file.path).resolve()) if is_local else file.path)
+    return File(file.system, real_path(file.system, file.path))
 
 
 def _url(file: File) -> str:
@@ -97,7 +97,7 @@ def _as_csv(table: Any, separator: str, header: bool) -> bytes:
         csv.writer(names, delimiter=separator, lineterminator="\n").writerow(
             _inert(pa.array(table.column_names)).to_pylist()
         )
-    columns = [_inert(cells) if cells.type == pa.string() else cells for cells in table.columns]
+    columns = list(map(_as_written, table.columns))
     texts = [cells for cells in columns if cells.type == pa.string()]
     # Arrow quotes all text or none.
     quoted = any(pc.any(pc.match_substring_regex(cells, '["\r\n,;\t]')).as_py() for cells in texts)
@@ -107,6 +107,12 @@ def _as_csv(table: Any, separator: str, header: bool) -> bytes:
     rows = io.BytesIO()
     pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), rows, options)
     return names.getvalue().encode() + rows.getvalue()
+
+
+def _as_written(cells: Any) -> Any:
+    if cells.type == pa.float64():  # an id, as XGBoost's results have 32 bits
+        return as_text(cells)
+    return _inert(cells) if cells.type == pa.string() else cells
 
 
 def _inert(cells: Any) -> Any:
