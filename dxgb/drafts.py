@@ -96,7 +96,7 @@ def _rename(system: Any, source: str, target: str) -> None:
         system.mv(source, target)
         # WebHDFS answers "false" to a rename that it refuses, which fsspec does not look at.
         if _size(system, source) is not None or _size(system, target) is None:
-            raise OSError(f"the store did not rename the file to {target}")
+            raise OSError(f"the store did not rename {source} to {target}")
 
 
 def _size(system: Any, path: str) -> int | None:

@@ -341,7 +341,7 @@ def test_a_code_has_one_name_in_every_type_and_notation(saved, content, known):
     [
         ([7, 12], ("007", "012"), ["007", "012"]),
         (["007", "2.50"], ("7", "2.5"), ["7", "2.5"]),
-        (["7", "12E3", "1.10", "1.1"], ("007",), ["7", "12E3", "1.10", "1.1"]),
+        (["7", "007", "12E3", "1.10", "1.1"], (), ["7", "007", "12E3", "1.10", "1.1"]),
         (pa.array([0.1, -0.0], pa.float32()), (), ["0.1", "0"]),
         ([True], ("False", "True"), ["True"]),
         ([pd.Timestamp("2024-01-31")], ("2024-01-31",), ["2024-01-31"]),
@@ -357,12 +357,13 @@ def test_a_category_takes_the_models_spelling_of_its_value(saved, values, known,
         (pa.array([float(CODE)], pa.float32()), "float of 32 bits"),
         ([2.0**60], "float of 64 bits"),
         (["4.00638E+12"], "a spreadsheet has cut off"),
+        (["7"], "a new name or any of the categories '007'"),
         ([1.1], "any of the categories '1.1', '1.10'"),
     ],
 )
 def test_a_code_that_may_be_several_is_refused(saved, values, message):
     with pytest.raises(InputError, match=message):
-        read(saved({"a": values}, "data"), [Column("a", Kind.CATEGORY, ("1.1", "1.10"))])
+        read(saved({"a": values}, "data"), [Column("a", Kind.CATEGORY, ("1.1", "1.10", "007"))])
 
 
 @pytest.mark.parametrize("kind", [Kind.CATEGORY, Kind.CODE, Kind.VERBATIM])
@@ -384,6 +385,16 @@ def test_a_folders_key_does_not_round_the_column_in_other_files(saved, tmp_path)
     saved({"a": [Decimal("2.5")]}, "1.parquet")
     saved({"b": [0]}, "a=3/2.parquet")
     assert read(tmp_path, [Column("a")]).a.tolist() == [2.5, 3]
+
+
+@pytest.mark.parametrize(("one", "other"), [("007", "7"), ("2.5", "2.50")])
+def test_two_spellings_are_two_names_only_if_one_file_has_both(saved, tmp_path, one, other):
+    saved(f"a\n{one}\n", "1.csv")
+    saved(f"a\n{other}\n", "2.csv")
+    with pytest.raises(InputError, match=f"has '{one}' in .*1.csv and '{other}' in .*2.csv"):
+        read(tmp_path, [Column("a", Kind.CATEGORY)])
+    saved(f"a\n{one}\n{other}\n", "2.csv")
+    assert read(tmp_path, [Column("a", Kind.CATEGORY)]).a.tolist() == [one, one, other]
 
 
 def mostly(placeholder):

@@ -1,5 +1,6 @@
 """Which cluster a command runs on."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import click
 lazy import dask
 lazy from distributed import Client
+lazy from distributed.utils import silence_logging_cmgr
 
 from dxgb.errors import ClusterError
 lazy from dxgb.cluster.connection import current_client, embedded_client
@@ -68,5 +70,6 @@ def _closing(client: Client) -> Iterator[Client]:
         with client.as_current():
             yield client
     finally:
-        with suppress(OSError):
+        # Dask logs a traceback if it is still trying to connect again.
+        with suppress(OSError), silence_logging_cmgr(logging.CRITICAL):
             client.close(timeout=_CLOSE_SECONDS)

@@ -224,7 +224,7 @@ class Training:
         mapper = partial(map_on, client)
         frame = tables[0].read(columns, mapper, ignored=self.ignore)
         alike = [_as_read(column, frame.dtypes[column.name]) for column in columns]
-        if self.valid and any(table.is_parquet for table in tables):
+        if self.valid:
             lacking = [
                 c for c in columns if c.kind is Kind.CATEGORY and not c.known and c != fields.get("qid")
             ]
@@ -260,7 +260,7 @@ def _without_python(message: str) -> str:
 
 
 def _names_in(client: Client, table: Table, columns: list[Column]) -> dict[str, tuple[str, ...]]:
-    """How the training data spells its categories, which validation data may store as numbers."""
+    """How the training data spells its categories, which validation data may spell otherwise."""
     if not columns:
         return {}
     frame = table.read(columns, partial(map_on, client))

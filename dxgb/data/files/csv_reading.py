@@ -1,9 +1,11 @@
 """CSV files as partitions. A first pass over every row settles the types that the second reads them as."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import pandas as pd
@@ -11,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxgb.data.files import cells
-from dxgb.data.files.columns import Column, Mapper, as_frame, find_columns
+from dxgb.data.files.columns import Column, Kind, Mapper, as_frame, find_columns, tidy_text
 from dxgb.data.files.csv_layout import Layout, read_layout
 from dxgb.data.files.csv_pieces import Piece, cut, parse, without_empty_rows
 from dxgb.data.files.locations import File
+from dxgb.data.files.spelling import as_names, by_value, odd_spellings
 from dxgb.errors import InputError
 
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?\s*", re.IGNORECASE)
@@ -25,6 +28,7 @@ class _Survey:
     piece: Piece
     rows: int = 0
     censuses: list[cells.Census] = field(default_factory=list)
+    odd: set[tuple[Column, str]] = field(default_factory=set)  # the values behind names such as 007
     fault: InputError | None = None  # counts only once the piece is known to start on a row
 
 
@@ -38,6 +42,8 @@ class CsvFormat:
     ) -> tuple[list[Any], list[tuple[Piece, str]]]:
         """The type of each column, and the partitions, each with its file's decimal mark."""
         surveys = _survey_all([piece for layout in layouts for piece in cut(layout)], columns, mapper)
+        if len(layouts) > 1:
+            _refuse_two_spellings(surveys, mapper)
         by_file = {layout: [cells.Census() for _ in columns] for layout in layouts}
         rows_before = dict.fromkeys(layouts, 0)
         for survey in surveys:
@@ -86,11 +92,44 @@ def _survey(piece: Piece, columns: Sequence[Column]) -> _Survey:
             _refuse_totals(without_empty_rows(table), file)
     except InputError as fault:
         return _Survey(piece, fault=fault)
-    texts = zip(columns, _select(table, piece.layout, columns), strict=True)
+    texts = list(zip(columns, _select(table, piece.layout, columns), strict=True))
     censuses = [
         cells.take_census(text, file.path) if cells.is_judged(c) else cells.Census() for c, text in texts
     ]
-    return _Survey(piece, table.num_rows, censuses)
+    unspelled = [
+        (column, text) for column, text in texts if column.kind is Kind.CATEGORY and not column.known
+    ]
+    odd = {(column, by_value(name)) for column, text in unspelled for name in odd_spellings(text)}
+    return _Survey(piece, table.num_rows, censuses, odd)
+
+
+def _refuse_two_spellings(surveys: Sequence[_Survey], mapper: Mapper) -> None:
+    """One file with both 007 and 7 shows that they are two names. Two files with one each do not."""
+    if not (odd := set().union(*(survey.odd for survey in surveys))):
+        return
+    pieces = [survey.piece for survey in surveys]
+    files: dict[tuple[Column, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for piece, found in zip(pieces, mapper(partial(_spellings, values=odd), pieces), strict=True):
+        for column, name in found:
+            files[column, by_value(name)][name].add(piece.layout.file.path)
+    for (column, _), by_name in files.items():
+        for one, other in combinations(sorted(by_name), 2):
+            if by_name[one].isdisjoint(by_name[other]):
+                raise InputError(
+                    f"Column {column.name!r} has {one!r} in {min(by_name[one])} and {other!r} in "
+                    f"{min(by_name[other])}, which may be one name or two. Spell it one way in every file, "
+                    "or tell the two apart with a letter."
+                )
+
+
+def _spellings(piece: Piece, values: set[tuple[Column, str]]) -> list[tuple[Column, str]]:
+    columns = list({column for column, _ in values})
+    return [
+        (column, name)
+        for column, texts in zip(columns, _select(parse(piece)[1], piece.layout, columns), strict=True)
+        for name in as_names(tidy_text(pc.unique(texts)), (), column.name).drop_null().to_pylist()
+        if (column, by_value(name)) in values
+    ]
 
 
 def _refuse_totals(table: Any, file: File) -> None:

@@ -26,8 +26,7 @@ class Table:
     def __init__(self, location: str, decimal: str | None = None, *, keep_empty_rows: bool = False) -> None:
         self.files = find_files(location)
         first = self.files[0]
-        self.is_parquet = first.is_parquet()
-        self._format: Any = ParquetFormat() if self.is_parquet else CsvFormat(decimal, keep_empty_rows)
+        self._format: Any = ParquetFormat() if first.is_parquet() else CsvFormat(decimal, keep_empty_rows)
         self._first = self._format.inspect(first)
         self._names = first.with_keys(self._first.names)
 

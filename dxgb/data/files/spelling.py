@@ -63,21 +63,21 @@ def as_names(values: Any, known: Sequence[str], column: str) -> Any:
     if pa.types.is_floating(values.type):
         _refuse_rounded(values, column)
     stored_as_numbers = is_number(values.type)
-    # Among text, 007 and 7 can be two codes. A column of numbers cannot tell them apart.
-    padding_counts = not stored_as_numbers and any(map(_PADDED.fullmatch, known))
     exact, alike = set(known), defaultdict(list)
     for name in known:
-        alike[_meaning(name, padding_counts)].append(name)
+        alike[_meaning(name)].append(name)
 
     def spell(text: str) -> str:
         if text in exact and not stored_as_numbers:
             return text
         if _ROUNDED_BY_SPREADSHEET.fullmatch(text):
             raise _rounded(repr(text), column, "a spreadsheet has cut off its digits")
-        names = alike.get(_meaning(text, padding_counts), [])
-        if len(names) > 1:
+        names = alike.get(_meaning(text), [])
+        # Among text, 7 may be 007 without its zeros, or another code. A column of numbers has no zeros.
+        if len(names) > 1 or (names and not stored_as_numbers and _pads_differently(names[0], text)):
             raise InputError(
-                f"Column {column!r} has {text}, which may be any of the categories {listing(names)}. "
+                f"Column {column!r} has {text}, which may be a new name or any of the categories "
+                f"{listing(names)}. "
                 "Write the column as text, spelled as in the training data."
             )
         return names[0] if names else by_value(text) if _MACHINE_WRITTEN.fullmatch(text) else text
@@ -85,7 +85,18 @@ def as_names(values: Any, known: Sequence[str], column: str) -> Any:
     return respell(as_text(values), spell)
 
 
-def _meaning(name: str, padding_counts: bool) -> object:
+def odd_spellings(cells: Any) -> set[str]:
+    """The numbers among these names that are kept in another spelling than the plainest: 007 and 2.50."""
+    names = pc.utf8_trim_whitespace(pc.unique(cells))
+    odd = names.filter(pc.match_substring_regex(names, r"^-?(0\d+(\.\d+)?|\d+\.\d*0|\d+,\d+)$")).to_pylist()
+    return {name for name in odd if by_value(name) != name and not _MACHINE_WRITTEN.fullmatch(name)}
+
+
+def _pads_differently(known: str, text: str) -> bool:
+    return bool(_PADDED.fullmatch(known)) and known != tidy(text).removesuffix(".0")
+
+
+def _meaning(name: str) -> object:
     """Equal for the spellings of one value."""
     name = tidy(name)
     if name.lower() in ("true", "false"):
@@ -93,7 +104,7 @@ def _meaning(name: str, padding_counts: bool) -> object:
     if _DATE.fullmatch(name):
         with suppress(ValueError):
             return datetime.fromisoformat(name)
-    return name.removesuffix(".0") if padding_counts and _PADDED.fullmatch(name) else by_value(name)
+    return by_value(name)
 
 
 def _refuse_rounded(floats: Any, column: str) -> None:
