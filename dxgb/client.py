@@ -14,7 +14,8 @@ from dxgb.boosting.recipe import normalise
 from dxgb.boosting.request import Request, as_dataset, validation_sets
 from dxgb.cluster import connection
 from dxgb.cluster.training import Outcome, Training
-from dxgb.data.dataset import Dataset, as_table
+from dxgb.data.containers import refuse_dmatrix
+from dxgb.data.dataset import Dataset
 from dxgb.errors import InputError, RecoveryError
 from dxgb.events import EventLog, RunEnded, RunStarted
 from dxgb.report.watching import event_log
@@ -56,7 +57,7 @@ def train(
     Args:
         client: A Dask client. None is the current one, or else an embedded cluster for this call.
         params: XGBoost's parameters.
-        data: A Dask DataFrame or Array, local pandas, NumPy or SciPy data, or a `Dataset`.
+        data: A Dask DataFrame or Array, local pandas, Polars, Arrow, NumPy or SciPy data, or a `Dataset`.
         labels: A collection, local data, or the name of a column of `data`.
         dmatrix_kwargs: `Dataset`'s keyword arguments, such as `missing` or `qid`.
         evals_result: A dict to fill with each round's scores, by validation set and metric.
@@ -74,8 +75,7 @@ def train(
         n_workers: Wait for this many workers and run one rank on each. By default dxgb picks.
         checkpoint: A folder or URL from which the same call carries on after the cluster has died.
     """
-    if not isinstance(data, Dataset) and data is not None:
-        as_table(data)
+    refuse_dmatrix(data)
     if isinstance(labels if isinstance(data, Dataset) else dmatrix_kwargs, int):
         raise InputError("The number of rounds goes by name. Pass it as num_boost_round=.")
     for name in unknown:
@@ -83,7 +83,7 @@ def train(
             f"train() has no argument {name}. {_OTHER_NAMES.get(name, 'XGBoost parameters go in params')}."
         )
     dataset = as_dataset(data, labels, sample_weight, dmatrix_kwargs or {})
-    weight = (dmatrix_kwargs or {}).get("weight", sample_weight)
+    weight = (dmatrix_kwargs or {}).get("weight") if sample_weight is None else sample_weight
     validation = validation_sets(eval_set, sample_weight_eval_set, dataset, (data, labels, weight))
     given = [data, *(eval_set.values() if isinstance(eval_set, Mapping) else eval_set or ())]
     request = Request(

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from dxgb.boosting.old_model import OldModel
 from dxgb.boosting.recipe import Recipe
 from dxgb.boosting.request import Request
-from dxgb.data.categories import are_quantities_as_text, are_text
+from dxgb.data.categories import are_quantities_as_text, are_text, class_positions
 from dxgb.data.fields import LABEL, LOWER, MARGIN, QID, UPPER
 from dxgb.data.summary import Contents, Summary
 from dxgb.errors import InputError, listing
@@ -30,17 +31,23 @@ _RANGES = {
 
 
 def agree_on_classes(
-    declared: pd.Index | None, train: Contents, others: Sequence[Contents], old: OldModel | None
+    declared: pd.Index | None,
+    train: Contents,
+    others: Sequence[Contents],
+    old: OldModel | None,
+    num_class: int = 0,
 ) -> pd.Index | None:
     """The class names in the order of the model's outputs, or None if the labels are plain numbers."""
     classes = declared if declared is not None else train.classes
     if old is not None and old.classes is not None:
-        if declared is not None and set(declared.tolist()) != set(old.classes.tolist()):
+        classes = old.classes
+        if _are_positions(classes):  # it may have outputs for numbers that it has not met
+            classes = _all_numbers(classes, int(old.shape["num_class"]))
+        if declared is not None and not any(_same_classes(declared, each) for each in (classes, old.classes)):
             raise InputError(
                 f"The classes are {listing(declared)}, and the old model's are {listing(old.classes)}. "
                 "Keep the old ones, or train a new model."
             )
-        classes = old.classes
     elif old is not None and classes is not None:
         # A model without names numbers its classes, and today's rows may lack some of them.
         count = max(2, int(old.shape["num_class"]))
@@ -51,6 +58,15 @@ def agree_on_classes(
             )
         if declared is None or len(declared) != count:
             classes = pd.Index(range(count))
+    elif classes is not None and len(classes) < num_class:
+        if declared is None or _are_positions(declared):
+            classes = _all_numbers(classes, num_class)
+        if len(classes) < num_class:
+            raise InputError(
+                f"num_class is {num_class}, and the labels{train.label_source} name {len(classes)} classes "
+                f"({listing(classes)}), so the others have no names. Give them all as classes=, or leave out "
+                "num_class."
+            )
     for contents in (train, *others):
         if contents.classes is None:
             continue
@@ -58,13 +74,27 @@ def agree_on_classes(
             raise InputError(
                 "The validation labels are names and the training labels are numbers. Make them alike."
             )
-        if unknown := [name for name in contents.classes.tolist() if name not in set(classes.tolist())]:
+        if unknown := contents.classes[class_positions(classes, contents.classes) < 0].tolist():
             raise InputError(
                 f"The labels{contents.label_source} have the classes {listing(unknown)}, which are not among "
                 f"the model's ({listing(classes)}). Drop those rows, or train a new model with all the "
                 "classes given as classes=."
             )
     return classes
+
+
+def _are_positions(classes: pd.Index) -> bool:
+    return bool(classes.tolist() == list(range(len(classes))))
+
+
+def _all_numbers(classes: pd.Index, count: int) -> pd.Index:
+    """The numbers below `count`, if the classes are some of them."""
+    numbered = classes.dtype.kind in "iuf" and len(classes) < count and np.isin(classes, range(count)).all()
+    return pd.Index(np.arange(count, dtype=classes.dtype)) if numbered else classes
+
+
+def _same_classes(one: pd.Index, other: pd.Index) -> bool:
+    return sorted(class_positions(other, one).tolist()) == list(range(len(other)))
 
 
 def check_meant_as_classes(contents: Contents) -> None:
@@ -86,7 +116,8 @@ def agree_on_targets(request: Request, old: OldModel | None) -> list[str]:
 
 
 def check_order(given: Sequence[str], outputs: Sequence[str]) -> None:
-    if any(name != output and name in outputs for name, output in zip(given, outputs, strict=False)):
+    known = set(outputs)
+    if any(name != output and name in known for name, output in zip(given, outputs, strict=False)):
         raise InputError(
             f"The labels are {listing(given)}, and the model's outputs are {listing(outputs)}. "
             "Put the labels' columns in that order."
@@ -131,7 +162,7 @@ def check_labels(summary: Summary, recipe: Recipe, classes: pd.Index | None, cus
 
 def _check_classes(classes: pd.Index, recipe: Recipe, contents: Contents, custom: bool) -> None:
     objective = recipe.objective
-    if contents.classes is None and classes.tolist() != list(range(len(classes))):
+    if contents.classes is None and not _are_positions(classes):
         raise InputError(
             f"The model's classes are {listing(classes)}, and the labels{contents.label_source} are plain "
             'numbers. Pass them as dxgb.Dataset(data, labels, classes="infer").'

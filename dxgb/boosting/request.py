@@ -10,8 +10,9 @@ import xgboost
 
 from dxgb.boosting.job import Hooks
 from dxgb.boosting.recipe import Params
-from dxgb.data.dataset import Dataset, column_list
-from dxgb.errors import InputError, check_count
+from dxgb.data.dataset import Dataset
+from dxgb.data.fields import GROUP, LABEL, NOUNS, WEIGHT
+from dxgb.errors import InputError, check_count, listing
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,12 @@ class Request:
 
     @property
     def missing(self) -> float | None:
-        """What stands for a gap in the training data, if not NaN."""
+        """What stands for a missing value in the training data, if not NaN."""
         given = self.train.reading.missing
         return None if given is None or math.isnan(given) else float(given)
 
     def inherit_missing(self, missing: float, source: str) -> None:
-        """The value for a gap that `source` has holds for data that names none."""
+        """What `source` takes for a missing value holds for data that names none."""
         for dataset in (self.train, *self.validation.values()):
             if dataset.reading.missing is None and dataset in self.temporary:
                 dataset.reading = replace(dataset.reading, missing=missing)
@@ -71,7 +72,7 @@ class Request:
 
 def as_dataset(data: Any, labels: Any, weight: Any, options: Mapping[str, Any]) -> Dataset:
     if not isinstance(data, Dataset):
-        return Dataset(data, labels, **{**options, **({} if weight is None else {"weight": weight})})
+        return Dataset(data, labels, **with_option(options, "weight", weight, "sample_weight"))
     if labels is not None or weight is not None or options:
         raise InputError(
             "The data is a Dataset, which has its own labels, weights and options. Give them "
@@ -79,6 +80,15 @@ def as_dataset(data: Any, labels: Any, weight: Any, options: Mapping[str, Any]) 
             "and pass the other arguments by name."
         )
     return data
+
+
+def with_option(options: Mapping[str, Any], name: str, value: Any, argument: str) -> dict[str, Any]:
+    """`dmatrix_kwargs`, with an option that also has an argument of its own."""
+    if value is None:
+        return dict(options)
+    if options.get(name) is not None and not _same(options[name], value):
+        raise InputError(f'Both {argument}= and dmatrix_kwargs["{name}"] are given. Leave one out.')
+    return {**options, name: value}
 
 
 def validation_sets(
@@ -100,6 +110,13 @@ def validation_sets(
                 f"sample_weight_eval_set has {len(weights)} entries for {len(named)} sets. Give one each."
             )
         weights = dict(zip(named, () if weights is None else weights, strict=False))
+    if unknown := [name for name in weights if name not in named]:
+        raise InputError(
+            f"sample_weight_eval_set has weights for {listing(unknown)}, and the validation sets are "
+            f"{listing(named) or 'none'}. Name them as in eval_set."
+        )
+    if len(set(map(str, named))) < len(named):
+        raise InputError(f"Two of the validation sets {listing(named)} are spelt alike. Rename one.")
     sets = {}
     for name, entry in named.items():
         if not (isinstance(entry, Dataset) or (isinstance(entry, tuple | list) and len(entry) == 2)):
@@ -110,23 +127,19 @@ def validation_sets(
         if isinstance(data, Dataset) and isinstance(labels, str):
             raise InputError(f'To name a validation set, pass eval_set={{"{labels}": dataset}}.')
         given = (data, labels, weights.get(name))
-        if all(map(_same, given, trained_on, strict=True)):
-            sets[str(name)] = train
-        elif isinstance(data, Dataset):
+        if isinstance(data, Dataset):
             sets[str(name)] = as_dataset(*given, {})
+        elif all(map(_same, given, trained_on, strict=True)) and _passes_on_its_fields(train):
+            sets[str(name)] = train
         else:
-            used = data.drop(columns=extra) if (extra := _unused_columns(given, train)) else data
-            sets[str(name)] = as_dataset(used, *given[1:], train.options_for_validation(data))
+            sets[str(name)] = train.for_validation(data, {LABEL: labels, WEIGHT: weights.get(name)})
     return sets
 
 
-def _unused_columns(given: tuple[Any, ...], train: Dataset) -> list[Any]:
-    """Those of a validation frame that the training data lacks, such as a date."""
-    data, *fields = given
-    if train.reading.columns is None or train.reading.feature_names or not hasattr(data, "drop"):
-        return []
-    known = {*train.reading.columns, *column_list(*fields)}
-    return [column for column in getattr(data, "columns", ()) if column not in known]
+def _passes_on_its_fields(train: Dataset) -> bool:
+    """Whether a copy of the data, given as a pair, would have every field that a score depends on."""
+    passed = {LABEL, WEIGHT, GROUP, *train.shared_fields(set(train.reading.columns or ()))}
+    return all(name in passed for name in NOUNS if train.has(name))
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -8,7 +8,7 @@ from distributed import Client
 
 from dxgb.boosting import recipe
 from dxgb.boosting.job import Hooks
-from dxgb.boosting.request import Request, as_dataset
+from dxgb.boosting.request import Request, as_dataset, with_option
 from dxgb.client import observed
 from dxgb.cluster import connection
 from dxgb.cross_validation.scoreboard import Scoreboard
@@ -59,7 +59,7 @@ def cv(
         early_stopping_rounds: Stop when the last metric's mean on the test rows has not improved for this
             long. The result then ends with the best round.
     """
-    options = {**(dmatrix_kwargs or {}), **({} if groups is None else {"groups": groups})}
+    options = with_option(dmatrix_kwargs or {}, "groups", groups, "groups")
     whole = as_dataset(data, labels, sample_weight, options)
     folding = Folding(
         check_count("nfold", nfold, 2), check_count("seed", seed, 0), shuffle, stratified, time_ordered

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dxgb.data.containers import has_index
 from dxgb.data.fields import NOUNS
 from dxgb.data.schema import Array
 from dxgb.errors import InputError
@@ -17,14 +18,14 @@ def hash_index(index: pd.Index) -> Array:
 
 def lined_up(name: str, column: Any, table: Any) -> Any:
     """A local field in the order of the local features."""
-    if not (isinstance(table, pd.DataFrame) and _has_index(column)) or table.index.equals(column.index):
+    if not (has_index(table) and has_index(column)) or table.index.equals(column.index):
         return column
     return _reordered(name, column, _plain(table.index), _plain, None)
 
 
 def in_order_of(hashes: Array, name: str, column: Any, partition: int) -> Any:
     """A field in the order of a block, which has only the hashes of its index."""
-    if not _has_index(column):
+    if not has_index(column):
         return column
     return _reordered(name, column, pd.Index(hashes), lambda index: pd.Index(hash_index(index)), partition)
 
@@ -49,10 +50,6 @@ def _reordered(
 def _plain(index: pd.Index) -> pd.Index:
     """Levels and intervals are looked up by rules of their own."""
     return index.astype(object) if isinstance(index, pd.IntervalIndex) else index.to_flat_index()
-
-
-def _has_index(column: Any) -> bool:
-    return isinstance(column, pd.Series | pd.DataFrame)
 
 
 def _unpaired(name: str, partition: int | None, fault: str) -> InputError:

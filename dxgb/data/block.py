@@ -12,6 +12,7 @@ import scipy.sparse
 from dask.sizeof import sizeof
 from distributed.utils import thread_state
 
+from dxgb.data.categories import class_positions
 from dxgb.data.fields import LABEL, NOUNS
 from dxgb.data.schema import Array, Recoder, Schema, Values
 from dxgb.data.spool import Spool
@@ -112,10 +113,7 @@ def fields_in(block: Block, classes: pd.Index | None, start: int = 0, stop: int 
     """A block's fields, with its labels as positions in `classes`."""
     fields = block.read_fields(start, stop)
     if classes is not None and block.classes is not None:  # plain numbers are positions already
-        places = {
-            name: place for place, name in enumerate(classes.tolist())
-        }  # here True is 1, unlike in pandas
-        positions = np.array([places[name] for name in block.classes.tolist()], np.float32)
+        positions = class_positions(classes, block.classes).astype(np.float32)
         fields[LABEL] = positions[fields[LABEL].astype(np.intp)]
     return fields
 

@@ -3,22 +3,21 @@
 import copy
 import uuid
 import weakref
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 from dask.task_spec import TaskRef
-from distributed import Client, Future
+from distributed import Client
 
+from dxgb.data.containers import as_column, as_table, has_index
 from dxgb.data.fields import GROUP, LABEL, LOWER, MARGIN, NOUNS, QID, UPPER, WEIGHT, class_names
 from dxgb.data.graphs import Graph
 from dxgb.data.loading import Reading
-from dxgb.data.schema import Values
+from dxgb.data.schema import Array, Values
 from dxgb.errors import InputError, listing
 
 BlockSource = Callable[[Graph], Awaitable[Sequence[TaskRef]]]
@@ -48,8 +47,8 @@ class Dataset:
     They stay prepared, with their matrices and the last model's margins, until the `with` block ends,
     `close` is called or the object is collected.
 
-    `data` is a Dask DataFrame or Array, or local pandas, NumPy or SciPy data. `labels` and the other
-    per-row fields are collections, local data, or names of columns, which are then not features.
+    `data` is a Dask DataFrame or Array, or local pandas, Polars, Arrow, NumPy or SciPy data. `labels` and
+    the other per-row fields are collections, local data, or names of columns, which are then not features.
     `classes` makes the labels names of classes: give them all, or "infer". Text labels always are.
     `groups` is for `cv`, which keeps the rows of a group in one fold.
     """
@@ -79,8 +78,7 @@ class Dataset:
                 f"Dataset has no argument {name}. {_OTHER_NAMES.get(name, 'See its docstring')}."
             )
         self.data = as_table(data)
-        self.classes = None if classes is None or isinstance(classes, str) else class_names(classes)
-        self.feature_weights = None if feature_weights is None else np.asarray(feature_weights, np.float32)
+        self.classes = _declared(classes)
         self.reading = Reading(
             columns=tuple(self.data.columns) if hasattr(self.data, "columns") else None,
             missing=missing,
@@ -100,6 +98,7 @@ class Dataset:
                 GROUP: groups,
             }
         )
+        self.feature_weights = None if feature_weights is None else self._by_feature(feature_weights)
         self.block_source: BlockSource | None = None
         self._start_unprepared()
 
@@ -124,7 +123,7 @@ class Dataset:
                 self._check_columns(name, column_list(given))
                 self.reading = replace(self.reading, named={**self.reading.named, name: given})
             else:
-                self.beside[name] = self._as_column(name, given)
+                self.beside[name] = as_column(given, NOUNS[name])
 
     def has(self, name: str) -> bool:
         return name in self.beside or name in self.reading.named
@@ -135,14 +134,41 @@ class Dataset:
         names = column_list(self.reading.named.get(LABEL)) or getattr(self.beside.get(LABEL), "columns", [])
         return list(map(str, names)) if len(names) > 1 else []
 
-    def options_for_validation(self, data: Any) -> dict[str, Any]:
-        """How to read validation data that comes as a pair. Query ids and margins go by the same names."""
-        columns, reading = list(getattr(data, "columns", ())), self.reading
-        named = {n: c for n, c in reading.named.items() if n in (QID, MARGIN, LOWER, UPPER) and c in columns}
-        options = {"feature_names": reading.feature_names, "feature_types": reading.feature_types}
-        return (
-            named | options | {"missing": reading.missing, "classes": "infer" if reading.as_classes else None}
+    @property
+    def features(self) -> list[Any]:
+        """The columns of a frame that are no fields."""
+        fields = set(column_list(*self.reading.named.values()))
+        return [column for column in self.reading.columns or () if column not in fields]
+
+    def for_validation(self, data: Any, fields: Mapping[str, Any]) -> Dataset:
+        """Other rows, read as these are. `fields` are by `NOUNS`' names, and may be None."""
+        table, reading = as_table(data), self.reading
+        columns = set(getattr(table, "columns", ()))
+        fields = self.shared_fields(columns) | {n: given for n, given in fields.items() if given is not None}
+        named = [name for name in column_list(*filter(_is_name, fields.values())) if name in columns]
+        # Names and types apply by position, and a column that training lacks may be unreadable.
+        for features in (self.features, reading.feature_names):
+            if features and columns >= set(features):
+                wanted = list(dict.fromkeys([*features, *named]))
+                table = table if wanted == list(table.columns) else table[wanted]
+                break
+        dataset = Dataset(
+            table,
+            missing=reading.missing,
+            feature_names=reading.feature_names,
+            feature_types=reading.feature_types,
+            classes="infer" if reading.as_classes else None,
         )
+        dataset.add_fields(fields)
+        return dataset
+
+    def shared_fields(self, columns: Set[Any]) -> dict[str, Any]:
+        """The fields that validation data with these columns has under the same names."""
+        return {
+            name: given
+            for name, given in self.reading.named.items()
+            if name in (QID, MARGIN, LOWER, UPPER) and columns >= set(column_list(given))
+        }
 
     def on_close(self, key: Hashable, release: Callable[[], None]) -> None:
         self._releases[key] = release
@@ -170,14 +196,15 @@ class Dataset:
             return is_dask_collection(self.data) or len(given) != len(self.data)
         return isinstance(given, str | int)
 
-    def _as_column(self, name: str, given: Any) -> Any:
-        if isinstance(given, dd.Series | dd.DataFrame | da.Array | pd.Series | pd.DataFrame):
-            column = given
-        else:
-            column = given.toarray() if hasattr(given, "toarray") else np.asarray(given)
-        if column.ndim not in (1, 2):
-            raise InputError(f"The {NOUNS[name]} are a {type(given).__name__}. Pass one value for each row.")
-        return column
+    def _by_feature(self, given: Any) -> Array:
+        weights = as_column(given, "feature weights")
+        for names in (self.reading.feature_names or (), self.features):
+            if has_index(weights) and len(weights) == len(names) and set(weights.index) == set(names):
+                weights = weights.loc[list(names)]
+                break
+        if np.isnan(array := np.asarray(weights, np.float32)).any():
+            raise InputError("feature_weights has missing values. Give each column a number.")
+        return array
 
     def _check_columns(self, name: str, wanted: list[Any]) -> None:
         if self.reading.columns is None:
@@ -185,44 +212,34 @@ class Dataset:
                 f"The {NOUNS[name]} are named as {listing(wanted)}, but an array's columns have no names. "
                 "Pass them as an array."
             )
-        if absent := [column for column in wanted if column not in self.reading.columns]:
+        present = set(self.reading.columns)
+        if absent := [column for column in wanted if column not in present]:
             raise InputError(
                 f"There is no column {listing(absent)} for the {NOUNS[name]}. "
                 f"Choose among {listing(self.reading.columns, 12)}."
             )
 
 
-def as_table(data: Any) -> Any:
-    """Refuse what cannot be features, and give the rest a shape of rows by columns."""
-    kind = type(data).__name__
-    if kind.endswith("DMatrix"):
-        raise InputError(
-            f"dxgb takes the data itself, not a {kind}. Call dxgb.train(client, params, X, y), or "
-            "dxgb.train(client, params, dxgb.Dataset(X, y)), with eval_set=[(X_valid, y_valid)]."
-        )
-    if isinstance(data, dd.Series | pd.Series):
-        return data.to_frame()
-    if kind == "Table" and hasattr(data, "to_pandas"):
-        return data.to_pandas()
-    if isinstance(data, str | Future) or not (
-        hasattr(data, "shape") or hasattr(data, "__array__") or isinstance(data, list | tuple)
-    ):
-        raise InputError(
-            f"The data is a {kind}. Pass a Dask DataFrame or Array, or pandas, NumPy or SciPy data; "
-            "read files with dask.dataframe.read_parquet or read_csv."
-        )
-    if hasattr(data, "tocsr"):
-        return data.tocsr()
-    table = data if isinstance(data, dd.DataFrame | da.Array | pd.DataFrame) else np.asarray(data)
-    if table.ndim != 2:
-        raise InputError(f"The features have shape {table.shape}. Reshape your data to rows by columns.")
-    return table
-
-
 def column_list(*fields: Any) -> list[Any]:
     """The columns that fields name. Each is one name, a list of names, or data, which names none."""
     given = [name for each in fields for name in (each if isinstance(each, list) else [each])]
     return [name for name in given if isinstance(name, str | int)]
+
+
+def _is_name(given: Any) -> bool:
+    """A list of numbers is data."""
+    return not isinstance(given, list) or all(isinstance(name, str) for name in given)
+
+
+def _declared(classes: Any) -> pd.Index | None:
+    if isinstance(classes, str) and classes != "infer":
+        raise InputError(f'classes is {classes!r}. Pass a list of all the classes, or "infer".')
+    if classes is None or isinstance(classes, str):
+        return None
+    names = class_names(as_column(sorted(classes) if isinstance(classes, Set) else classes, "classes"))
+    if names.hasnans or names.has_duplicates:
+        raise InputError(f"The classes ({listing(names)}) have a missing or repeated name. Give each once.")
+    return names
 
 
 def _release(releases: dict[Hashable, Callable[[], None]]) -> None:

@@ -1,11 +1,14 @@
 """Labels, weights and the other values that come with each row."""
 
 from collections.abc import Mapping
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dxgb.data.categories import Numeral, spelled, whole_number
 from dxgb.data.schema import Array
 from dxgb.data.tables import is_text, numbers
 from dxgb.errors import InputError
@@ -31,14 +34,18 @@ def encode_fields(
     arrays, classes = {}, None
     for name, given in columns.items():
         column = _flat(given)
-        _refuse(pd.isna(np.asarray(column)), "NaN", name, column, partition)
+        check_filled(name, column, partition)
         if name in (QID, GROUP):
-            arrays[name] = _identifiers(column)
+            arrays[name] = _identifiers(name, column)
         elif name == LABEL and (as_classes or _holds_text(column)):
             arrays[name], classes = _class_positions(column)
         else:
             arrays[name] = _checked_numbers(name, column, partition)
     return arrays, classes
+
+
+def check_filled(name: str, column: Any, partition: int) -> None:
+    _refuse(pd.isna(np.asarray(column)), "NaN", name, column, partition)
 
 
 def class_names(names: Any) -> pd.Index:
@@ -76,11 +83,43 @@ def _class_positions(column: Any) -> tuple[Array, pd.Index]:
     return positions.astype(np.float32), class_names(names)
 
 
-def _identifiers(column: Any) -> Array:
+def _identifiers(name: str, column: Any) -> Array:
+    """A whole number is its own id, and any other value is hashed, whatever its type and partition."""
     values = np.asarray(column)
-    if values.dtype.kind in "biu" or (values.dtype.kind == "f" and (values % 1 == 0).all()):
+    if values.ndim != 1:
+        raise InputError(f"The {NOUNS[name]} have shape {values.shape}. Combine them into one column.")
+    kind = values.dtype.kind
+    if kind in "biu" or (kind == "f" and (np.abs(values) < 2**63).all() and (values % 1 == 0).all()):
         return values.astype(np.int64)
-    return np.asarray(pd.util.hash_array(values.astype(str).astype(object)), np.uint64).view(np.int64)
+    positions, distinct = pd.factorize(values)
+    keys = [_identity(value) for value in distinct]
+    whole = np.array([isinstance(key, int) for key in keys], bool)
+    ids = np.empty(len(keys), np.uint64)
+    ids[whole] = np.array([key % 2**64 for key in keys if isinstance(key, int)], np.uint64)
+    texts = np.array([key for key in keys if isinstance(key, str)], object)
+    ids[~whole] = pd.util.hash_array(texts, categorize=False)
+    return np.asarray(ids.view(np.int64)[positions])
+
+
+def _identity(value: Any) -> int | str:
+    if type(value) is str:
+        name = value
+    elif isinstance(value, date | np.datetime64):
+        moment = pd.Timestamp(value)
+        return str(moment.tz_convert("UTC") if moment.tz else moment).removesuffix(" 00:00:00")
+    elif isinstance(value, bytes):
+        name = value.decode(errors="backslashreplace")
+    else:
+        name = spelled(int(value) if isinstance(value, bool | np.bool_) else value)
+    if (number := whole_number(name)) is not None:
+        return number if -(2**63) <= number < 2**64 else str(number)
+    return _shortest(name) if isinstance(name, Numeral) else name
+
+
+def _shortest(numeral: str) -> str:
+    """As a float prints it, unless a float would round it."""
+    value, short = Decimal(numeral), repr(float(numeral))
+    return short if Decimal(short) == value else f"{value:f}".rstrip("0")
 
 
 def _checked_numbers(name: str, column: Any, partition: int) -> Array:

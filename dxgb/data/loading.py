@@ -12,7 +12,8 @@ from distributed import get_worker
 from dxgb.data import tables
 from dxgb.data.alignment import hash_index, in_order_of
 from dxgb.data.block import Block, spool_values
-from dxgb.data.fields import LABEL, encode_fields, source
+from dxgb.data.containers import has_index, plain
+from dxgb.data.fields import LABEL, NOUNS, encode_fields, source
 from dxgb.data.schema import Schema, Values
 from dxgb.data.spool import Spool, use_disk_of
 from dxgb.errors import InputError, listing
@@ -37,7 +38,11 @@ class Reading:
 def load(partition: int, reading: Reading, given: Any, *parts: Any) -> Block:
     """`parts` has each of `reading.beside` in the partition of the same number, or None."""
     use_disk_of(get_worker())
-    table, beside = given, dict(zip(reading.beside, parts, strict=True))
+    table = plain(given, "features")
+    beside = {
+        name: None if part is None else plain(part, NOUNS[name])
+        for name, part in zip(reading.beside, parts, strict=True)
+    }
     columns: dict[str, Any] = {}
     if isinstance(table, pd.DataFrame):
         table, columns = _split_frame(table, partition, reading)
@@ -45,11 +50,11 @@ def load(partition: int, reading: Reading, given: Any, *parts: Any) -> Block:
     schema = tables.describe(schema, reading.feature_names, reading.feature_types)
     _check_values(values, schema, partition)
     rows = values.shape[0]
-    index = table.index if isinstance(table, pd.DataFrame) else None
+    index = table.index if has_index(table) else None
     paired = all(_matches(part, rows, index) for part in beside.values())
     columns |= beside if paired else {}
     fields, classes = encode_fields(columns, partition, reading.as_classes)
-    if LABEL in beside and paired and index is not None:
+    if LABEL in beside and paired and isinstance(table, pd.DataFrame):
         _check_label_is_no_feature(table, beside[LABEL])
     if beside and index is not None:
         fields[_INDEX] = hash_index(index)
@@ -72,7 +77,7 @@ def attach(block: Block, reading: Reading, spans: Mapping[str, Sequence[Sequence
     """Give a block the fields that lie in other partitions, as (partition, start, stop) for each field."""
     if not block.rows:
         return replace(block, paired=True)
-    columns = {name: _gather(parts) for name, parts in spans.items()}
+    columns = {name: _gather(parts, NOUNS[name]) for name, parts in spans.items()}
     if _INDEX in block.fields.names:
         index = block.fields.read(_INDEX)
         columns = {
@@ -89,7 +94,8 @@ def side_by_side(tiles: Sequence[Any]) -> Any:
         return tiles[0]
     if hasattr(tiles[0], "tocsr"):
         return scipy.sparse.hstack([tile.tocsr() for tile in tiles], "csr")
-    return np.hstack(tiles)
+    tiles = [plain(tile, "features") for tile in tiles]
+    return pd.concat(tiles, axis=1) if isinstance(tiles[0], pd.DataFrame) else np.hstack(tiles)
 
 
 def _split_frame(frame: pd.DataFrame, partition: int, reading: Reading) -> tuple[Any, dict[str, Any]]:
@@ -126,7 +132,9 @@ def _check_values(values: Values, schema: Schema, partition: int) -> None:
 
 def _check_label_is_no_feature(frame: pd.DataFrame, labels: Any) -> None:
     name = getattr(labels, "name", None)
-    if name is not None and name in frame.columns and labels.equals(frame[name]) and labels.nunique() > 1:
+    if name is None or name not in frame.columns:
+        return
+    if labels.set_axis(frame.index).equals(frame[name]) and labels.nunique() > 1:
         raise InputError(
             f'The labels are also among the features, as column "{name}", so the model would only copy '
             f'them. Pass the labels as "{name}", or drop that column from the data.'
@@ -142,10 +150,11 @@ def _is_view(values: Values, table: Any) -> bool:
 def _matches(part: Any, rows: int, index: pd.Index | None) -> bool:
     if part is None or len(part) != rows:
         return False
-    return index is None or not isinstance(part, pd.Series | pd.DataFrame) or index.equals(part.index)
+    return index is None or not has_index(part) or index.equals(part.index)
 
 
-def _gather(spans: Sequence[Sequence[Any]]) -> Any:
+def _gather(spans: Sequence[Sequence[Any]], noun: str) -> Any:
+    spans = [(plain(part, noun), start, stop) for part, start, stop in spans]
     if isinstance(spans[0][0], pd.Series | pd.DataFrame):
         return pd.concat([part.iloc[start:stop] for part, start, stop in spans])
     return np.concatenate([part[start:stop] for part, start, stop in spans])

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dxgb.data.categories import are_text, of_one_kind, positions_in, unite_names, with_new_names
+from dxgb.data.categories import are_text, of_one_kind, positions_in, unite_categories, with_new_names
 from dxgb.errors import InputError, listing
 
 Array = NDArray[Any]
@@ -32,9 +33,13 @@ class Schema:
     def position(self, column: str | int) -> int:
         if not isinstance(column, str):
             return int(column)
-        if column not in (self.names or ()):
+        if column not in self._positions:
             raise InputError(f'A constraint names "{column}". Choose among {listing(self.names or ())}.')
-        return (self.names or ()).index(column)
+        return self._positions[column]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names or ())}
 
     def type(self, index: int) -> str:
         return self.types[index] if self.types else "float"
@@ -67,9 +72,8 @@ def unite(one: Schema, other: Schema, where: str) -> Schema:
         return one
     categories = {**other.categories, **one.categories}
     for index in one.categories.keys() & other.categories.keys():
-        what = one.column(index)
-        categories[index] = unite_names(
-            *of_one_kind(one.categories[index], other.categories[index], what), what
+        categories[index] = unite_categories(
+            one.categories[index], other.categories[index], one.column(index)
         )
     types = list(one.types)
     for index, (ours, theirs) in enumerate(zip(one.types, other.types, strict=True)):

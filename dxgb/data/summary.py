@@ -12,7 +12,7 @@ import pandas as pd
 
 from dxgb.data import bins
 from dxgb.data.block import Block, Digests
-from dxgb.data.categories import FEW_TEXTS, are_quantities_as_text, unite_names
+from dxgb.data.categories import FEW_TEXTS, are_dates, are_quantities_as_text, unite_names
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.schema import Array, Schema, unite
 from dxgb.errors import InputError, listing
@@ -139,7 +139,8 @@ def merge(summaries: Sequence[Summary], points: int) -> Summary:
     return Summary(extents, contents)
 
 
-def check_trainable(contents: Contents) -> None:
+def check_trainable(contents: Contents, old: Schema | None = None) -> None:
+    """`old` has the columns of the model that a warm start continues."""
     schema = contents.schema
     if not schema.width:
         raise InputError("The data has no feature columns. Pass at least one beside the labels.")
@@ -149,6 +150,7 @@ def check_trainable(contents: Contents) -> None:
         raise InputError(f"Several columns are named {listing(repeated)}. Give each its own name.")
     if odd := [name for name in schema.names or () if set(name) & set("[]<") or "\\u" in name]:
         raise InputError(f"XGBoost allows no [, ], < or \\u in a column's name. Rename {listing(odd)}.")
+    _check_no_dates(schema, old)
     for index, filled in contents.texts.items():
         if are_quantities_as_text(names := schema.categories[index]):
             raise InputError(
@@ -159,8 +161,22 @@ def check_trainable(contents: Contents) -> None:
         if (distinct := len(names)) > max(FEW_TEXTS, 0.8 * filled):
             raise InputError(
                 f"The text in {schema.column(index)} has {distinct:,} different values in {filled:,} rows, "
-                "like an id or free text. Drop the column, convert it to numbers if it holds numbers or "
-                "dates, or give it the category dtype to use it as it is."
+                "like an id or free text. Drop the column, convert it to numbers if it holds numbers, "
+                "or give it the category dtype to use it as it is."
+            )
+
+
+def _check_no_dates(schema: Schema, old: Schema | None) -> None:
+    """A model that has such a column already needs it to go on."""
+    learnt = (
+        {old.column(index) for index, names in old.categories.items() if are_dates(names)} if old else set()
+    )
+    for index, names in schema.categories.items():
+        if schema.column(index) not in learnt and are_dates(names):
+            raise InputError(
+                f"The names in {schema.column(index)} are dates, such as {listing(names[:2])}, which trees "
+                "cannot split on and no later row will have. Replace the column with numbers, such as its "
+                "month and weekday, or drop it. Mind that Dask makes a column of folders named like date=."
             )
 
 

@@ -20,7 +20,7 @@ _CACHED_CELLS = 2**16
 
 
 def encode(table: Any, missing: float | None = None) -> tuple[Values, Schema]:
-    """Gaps become NaN. A float32 array or CSR matrix is not copied, and `table` is never changed."""
+    """Missing values become NaN. A float32 array or CSR matrix is not copied, and none is changed."""
     with np.errstate(over="ignore"):  # too large for float32 becomes infinite, and is refused as that
         if isinstance(table, pd.DataFrame):
             return _encode_frame(table, missing)

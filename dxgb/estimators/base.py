@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,14 +16,17 @@ from dxgb.boosting.document import to_bytes
 from dxgb.boosting.labels import check_order
 from dxgb.client import train
 from dxgb.data.alignment import lined_up
+from dxgb.data.containers import as_table
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import LABEL, MARGIN, QID, WEIGHT
 from dxgb.errors import InputError
 from dxgb.estimators import hooks
 from dxgb.estimators.results import collect, finally_, then
+from dxgb.estimators.whereabouts import Whereabouts
 from dxgb.prediction import predict
 
 _OWN_PARAMS = ("n_workers", "checkpoint")
+_CONNECTION = ("client", "_is_clone", "_whereabouts")
 _FIXED_BY_FIT = ("objective", "booster", "base_score", "num_class", "num_parallel_tree", "multi_strategy")
 
 
@@ -30,6 +34,8 @@ class Estimator(local.XGBModel):
     """With an asynchronous client, await what `fit`, `predict` and `score` return."""
 
     client: Client | None = None  # None is the current client, or else an embedded cluster for each fit
+    _is_clone = False  # only noted on one that has a client
+    _whereabouts: Whereabouts | None = None  # in place of the client, after pickling
     _local: ClassVar[type[local.XGBModel]]
     _default_objective: ClassVar[str]
 
@@ -44,12 +50,20 @@ class Estimator(local.XGBModel):
         self.checkpoint = checkpoint
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "client"}
+        """A search sends unfitted clones to other processes. A fitted model names no cluster."""
+        state = {name: value for name, value in super().__getstate__().items() if name not in _CONNECTION}
+        if not self.__sklearn_is_fitted__():
+            inherited = self._whereabouts if self.client is None else None
+            if found := inherited or Whereabouts.of(self.client, binding=self._is_clone):
+                state["_whereabouts"] = found
+        return state
 
     def __sklearn_clone__(self) -> Self:
         clone: Self = super().__sklearn_clone__()
         if self.client is not None:
-            clone.client = self.client
+            clone.client, clone._is_clone = self.client, True
+        elif self._whereabouts is not None:
+            clone._whereabouts = self._whereabouts
         return clone
 
     def __sklearn_tags__(self) -> Any:
@@ -132,7 +146,9 @@ class Estimator(local.XGBModel):
         """`fields` are `Dataset`'s keyword arguments. `eval_fields` has an entry for each validation set."""
         reading = {
             "missing": self._missing(),
-            "feature_types": None if isinstance(X, Dataset) else self.feature_types,
+            "feature_types": None
+            if isinstance(X, Dataset) and self._has_own_types(X)
+            else self.feature_types,
             "feature_weights": self.feature_weights if feature_weights is None else feature_weights,
         }
         options = {name: value for name, value in {**reading, **fields}.items() if value is not None}
@@ -144,13 +160,14 @@ class Estimator(local.XGBModel):
             del params["objective"]  # the old model's holds
         eval_weights, made = eval_fields[WEIGHT], []
         if any(eval_fields.get(name) is not None for name in (MARGIN, QID)):
+            X = X if isinstance(X, Dataset) else as_table(X)
             trained_on = X if isinstance(X, Dataset) else Dataset(X, y, **options)
             eval_weights, made = None, _with_fields(trained_on, eval_set, eval_fields)
         history: dict[str, Any] = {}
 
-        def start() -> Any:
+        def start(client: Client | None) -> Any:
             return train(
-                *(self.client, params, X, y, options, history),
+                *(client, params, X, y, options, history),
                 num_boost_round=self.get_num_boosting_rounds(),
                 xgb_model=xgb_model,
                 eval_set=made or eval_set,
@@ -170,7 +187,15 @@ class Estimator(local.XGBModel):
             for dataset in made:
                 dataset.close()
 
-        return then(finally_(start, close), lambda booster: self._take(booster, history))
+        elsewhere = self._whereabouts if self.client is None else None
+        with elsewhere.client() if elsewhere else nullcontext(self.client) as client:
+            return then(finally_(lambda: start(client), close), lambda booster: self._take(booster, history))
+
+    def _has_own_types(self, dataset: Dataset) -> bool:
+        """Whether `feature_types` asks for nothing new: the data has them, or a loaded model does."""
+        loaded = self.get_booster().feature_types if self.__sklearn_is_fitted__() else None
+        known = (dataset.reading.feature_types, loaded)
+        return self.feature_types is None or any(list(self.feature_types) == types for types in known)
 
     def _take(self, booster: xgboost.Booster, history: dict[str, Any]) -> Self:
         self._Booster = booster
@@ -206,8 +231,11 @@ class Estimator(local.XGBModel):
             fields = {name: given.get(name) for name in fields}
         if fields[LABEL] is None:
             raise InputError("There are no labels to score against. Pass y.")
-        table = X.data if isinstance(X, Dataset) else X
-        columns = {name: table[given] if isinstance(given, str) else given for name, given in fields.items()}
+        X = X if isinstance(X, Dataset) else as_table(X)
+        scored = Dataset(X.data if isinstance(X, Dataset) else X)
+        scored.add_fields(fields)
+        table = scored.data
+        columns = scored.beside | {name: table[given] for name, given in scored.reading.named.items()}
         columns = {name: lined_up(name, column, table) for name, column in columns.items()}
         check_order(
             list(map(str, getattr(columns[LABEL], "columns", ()))), attributes.targets(self.get_booster())
@@ -224,16 +252,21 @@ def _with_fields(
     given = {name: entries for name, entries in fields.items() if entries is not None}
     pairs = list(eval_set or ())
     for name, entries in given.items():
-        if len(entries) != len(pairs) or not all(isinstance(pair, tuple | list) for pair in pairs):
+        if (
+            isinstance(entries, Mapping)
+            or len(entries) != len(pairs)
+            or not all(isinstance(pair, tuple | list) for pair in pairs)
+        ):
             raise InputError(
                 f"There are {len(entries)} entries of {name} for {len(pairs)} validation sets. "
                 "Give eval_set as a list of (X, y), and one entry for each."
             )
-    datasets = []
-    for number, (data, labels) in enumerate(pairs):
-        own = {name: entries[number] for name, entries in given.items() if entries[number] is not None}
-        datasets.append(Dataset(data, labels, **trained_on.options_for_validation(data) | own))
-    return datasets
+    return [
+        trained_on.for_validation(
+            data, {LABEL: labels} | {name: each[number] for name, each in given.items()}
+        )
+        for number, (data, labels) in enumerate(pairs)
+    ]
 
 
 def _without_local_index(predictions: Any) -> Any:

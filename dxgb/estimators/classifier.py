@@ -1,6 +1,5 @@
 """`XGBClassifier`."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,9 +12,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from dxgb.boosting import attributes, compat
+from dxgb.data.categories import class_positions
+from dxgb.data.containers import as_column
 from dxgb.data.dataset import Dataset
-from dxgb.data.fields import LABEL, MARGIN, WEIGHT
+from dxgb.data.fields import LABEL, MARGIN, NOUNS, WEIGHT, class_names
 from dxgb.data.schema import Array
+from dxgb.errors import InputError, listing
 from dxgb.estimators.base import Estimator
 from dxgb.estimators.results import map_rows, then
 
@@ -63,7 +65,9 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         """`X`, `y` and the per-row fields are what `train` takes. Give `classes` if `y` may lack some."""
         if classes is not None:
             # In a warm start they may name an old model's outputs, so their order counts.
-            classes = (np.unique if xgb_model is None else pd.unique)(np.asarray(classes))
+            classes = (np.unique if xgb_model is None else pd.unique)(
+                np.asarray(as_column(classes, "classes"))
+            )
         elif not isinstance(X, Dataset) and not _has_several_labels(y):
             classes = "infer"
         return self._fit(
@@ -100,11 +104,12 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Accuracy."""
-        labels = self._reader().labels
+        reader = self._reader()
 
         def accuracy(margins: Array, fields: Any) -> Any:
-            truth = _as_stored(fields[LABEL]) if fields[LABEL].dtype == object else fields[LABEL]
-            return accuracy_score(truth, labels(margins), sample_weight=fields.get(WEIGHT))
+            truth, found = fields[LABEL], reader.positions(margins)
+            truth = _positions(reader.classes, truth) if found.ndim == 1 else truth
+            return accuracy_score(truth, found, sample_weight=fields.get(WEIGHT))
 
         fields = {LABEL: y, WEIGHT: sample_weight}
         named = attributes.classes(self.get_booster()) is not None
@@ -126,10 +131,14 @@ class MarginReader:
     classes: Array
     multiclass: bool
 
-    def labels(self, margins: Array) -> Array:
+    def positions(self, margins: Array) -> Array:
         if self._is_multilabel(margins):
             return (margins > 0).astype(np.int64)
-        return np.asarray(self.classes[self._by_class(margins).argmax(axis=1)])
+        return np.asarray(self._by_class(margins).argmax(axis=1))
+
+    def labels(self, margins: Array) -> Array:
+        positions = self.positions(margins)
+        return positions if self._is_multilabel(margins) else np.asarray(self.classes[positions])
 
     def probabilities(self, margins: Array) -> Array:
         return np.asarray(
@@ -144,16 +153,20 @@ class MarginReader:
         return columns[:, : len(self.classes)]
 
 
-def _as_stored(labels: Array) -> Array:
-    """Objects as `classes_` spells them."""
-    positions, names = pd.factorize(labels.ravel(), use_na_sentinel=False)
-    return np.asarray(np.array(json.loads(attributes.spell_classes(names.tolist())))[positions]).reshape(
-        labels.shape
-    )
+def _positions(classes: Array, labels: Array) -> Array:
+    """Where `classes` has each label, or -1 for one that the model cannot predict."""
+    codes, names = pd.factorize(labels.ravel())
+    found = class_positions(class_names(classes), class_names(names))
+    if (found < 0).all() and isinstance(names[0], str) != isinstance(classes[0], str):
+        raise InputError(
+            f"The labels are {listing(names.tolist())}, and the model's classes are "
+            f"{listing(classes.tolist())}. Pass the labels as they were in fit."
+        )
+    return np.asarray(found[codes])
 
 
 def _has_several_labels(y: Any) -> bool:
-    if hasattr(y, "columns"):
-        return len(y.columns) > 1
-    shape: Any = np.shape(y) if isinstance(y, list) else getattr(y, "shape", ())
-    return len(shape) == 2 and shape[1] > 1
+    if y is None or isinstance(y, str | int):
+        return False
+    column = as_column(y, NOUNS[LABEL])
+    return column.ndim == 2 and (len(column.columns) if hasattr(column, "columns") else column.shape[1]) > 1

@@ -10,6 +10,7 @@ from dxgb.boosting import compat
 from dxgb.boosting.metrics import Scorer, metric_names
 from dxgb.boosting.old_model import objective_params
 from dxgb.boosting.recipe import normalise
+from dxgb.data.containers import as_column, as_table
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import LABEL, MARGIN, QID, WEIGHT, encode_fields
 from dxgb.data.schema import Array
@@ -55,6 +56,9 @@ class XGBRanker(Estimator):
             raise InputError(
                 f'The objective is {self.objective!r}. XGBRanker takes those that start "rank:".'
             )
+        X = X if isinstance(X, Dataset) else as_table(X)
+        if eval_group is not None and eval_qid is not None:
+            raise InputError("The queries are given both as eval_qid= and as eval_group=. Leave one out.")
         if eval_group is not None:
             eval_qid = [_query_ids(None, None, sizes) for sizes in eval_group]
         return self._fit(
@@ -69,6 +73,7 @@ class XGBRanker(Estimator):
 
     def score(self, X: Any, y: Any = None, qid: Any = None) -> Any:
         """The last of `eval_metric`, or else the objective's own metric."""
+        X = X if isinstance(X, Dataset) else as_table(X)
         qid = _query_ids(X, qid, None)
         if qid is None and not (isinstance(X, Dataset) and X.has(QID)):
             raise InputError('Scoring a ranker needs the queries. Pass qid=, or give X a column "qid".')
@@ -92,9 +97,12 @@ class XGBRanker(Estimator):
 
 
 def _query_ids(X: Any, qid: Any, group: Any) -> Any:
+    sizes = None if group is None else np.asarray(as_column(group, "group sizes"))
+    if sizes is not None and not (sizes >= 0).all():
+        raise InputError("group has missing or negative sizes. Give each query's number of rows.")
     forms = {
         "qid=": qid,
-        "group=": None if group is None else np.repeat(np.arange(len(group)), np.asarray(group, np.intp)),
+        "group=": None if sizes is None else np.repeat(np.arange(len(sizes)), sizes.astype(np.intp)),
         'the column "qid"': QID
         if QID in list(getattr(X, "columns", ())) and not isinstance(qid, str)
         else None,

@@ -16,7 +16,7 @@ from dxgb.cluster import connection
 from dxgb.cluster.supply import Supply
 from dxgb.data.block import join
 from dxgb.data.dataset import Dataset
-from dxgb.data.fields import LABEL
+from dxgb.data.fields import LABEL, check_filled
 from dxgb.data.schema import Array
 
 
@@ -71,6 +71,8 @@ def collect(client: Client | None, predictions: Any, fields: Mapping[str, Any], 
     """Bring predictions and their rows' fields to the client as arrays, paired as `train` would pair them."""
     fields = {name: column for name, column in fields.items() if column is not None}
     if not any(map(is_dask_collection, (predictions, *fields.values()))):
+        for name, column in fields.items():
+            check_filled(name, column, 0)
         return np.asarray(predictions), {name: np.asarray(column) for name, column in fields.items()}
     flat = predictions.ndim == 1
     table = predictions[:, None] if flat and isinstance(predictions, da.Array | np.ndarray) else predictions

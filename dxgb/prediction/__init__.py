@@ -6,6 +6,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import xgboost
 from dask.base import is_dask_collection
 from distributed import Client
 
@@ -14,8 +15,9 @@ from dxgb.boosting.document import to_bytes
 from dxgb.boosting.model_files import last_round, load_model, missing_value
 from dxgb.cluster.connection import current_client
 from dxgb.data import tables
-from dxgb.data.dataset import Dataset, as_table, column_list
-from dxgb.data.fields import MARGIN
+from dxgb.data.containers import as_column, as_table, has_index
+from dxgb.data.dataset import Dataset, column_list
+from dxgb.data.fields import MARGIN, NOUNS
 from dxgb.data.graphs import Graph
 from dxgb.data.schema import Schema, match_columns
 from dxgb.errors import InputError, listing
@@ -41,18 +43,20 @@ def predict(
     """Predict for each row, in the rows' order. The options are those of `Booster.predict`.
 
     Dask input gives lazy output and local input local output. A frame gives a Series or a DataFrame with
-    its index, or an array if a row's result has more than one dimension. A frame's columns are taken by
-    name, and others are ignored. A category that the model has not seen counts as a gap. An estimator
-    that stopped early, or a file saved by one, predicts with the rounds up to its best.
+    its index, or an array if it has none, as in Polars, or if a row's result has more than one dimension.
+    A table's columns are taken by name, and others are ignored. A category that the model has not seen
+    counts as a missing value. An estimator that stopped early, or a file saved by one, predicts with the
+    rounds up to its best.
 
     `base_margin` is the name of a column, or a collection partitioned as `data` is. `missing` is by default
     the value that the model was trained with. With an asynchronous client, await the result.
     """
+    booster = load_model(model)
     if isinstance(data, Dataset):
         missing = data.reading.missing if missing is None else missing
         margins = {**data.beside, **data.reading.named}.get(MARGIN)
-        data, base_margin = _named_features(data), margins if base_margin is None else base_margin
-    table, booster = as_table(data), load_model(model)
+        data, base_margin = _named_features(data, booster), margins if base_margin is None else base_margin
+    table = as_table(data)
     options = {
         "output_margin": output_margin,
         "pred_leaf": pred_leaf,
@@ -74,16 +78,22 @@ def predict(
         lazy = Lazy(predictor, table, margin, options, predictor.shape(booster, options))
         return lazy.build_later(found) if found and found.asynchronous else lazy.build(found)
     result = predict_partition(table, margin, predictor, options, predictor.shape(booster, options), 0)
+    result = result if has_index(table) else np.asarray(result)
     return _ready(result) if found and found.asynchronous else result
 
 
-def _named_features(dataset: Dataset) -> Any:
-    reading = dataset.reading
-    if reading.feature_names is None or reading.columns is None:
-        return dataset.data
-    fields = column_list(*reading.named.values())
-    features = [column for column in reading.columns if column not in fields]
-    return dataset.data.rename(columns=dict(zip(features, reading.feature_names, strict=False)))
+def _named_features(dataset: Dataset, booster: xgboost.Booster) -> Any:
+    """A frame under the names that the `Dataset` gives it, or an array in the order of the model's."""
+    data, names = dataset.data, dataset.reading.feature_names
+    if names is None:
+        return data
+    width = data.shape[1] if dataset.reading.columns is None else len(dataset.features)
+    described = tables.describe(Schema(width), names, None)
+    if dataset.reading.columns is not None:
+        return data.rename(columns=dict(zip(dataset.features, names, strict=True)))
+    known = Schema(booster.num_features(), tuple(booster.feature_names or ()))
+    sources = match_columns(known, described, "The data")
+    return data[:, sources] if isinstance(sources, list) else data
 
 
 def _checked_margin(margin: Any, table: Any) -> Any:
@@ -93,6 +103,7 @@ def _checked_margin(margin: Any, table: Any) -> Any:
         if absent := [name for name in column_list(margin) if name not in getattr(table, "columns", ())]:
             raise InputError(f"The data has no column {listing(absent)} for base_margin. Check the name.")
         return MarginColumns(tuple(column_list(margin)))
+    margin = as_column(margin, NOUNS[MARGIN])
     indexed = isinstance(margin, dd.Series | dd.DataFrame)
     if isinstance(table, dd.DataFrame):
         if not indexed or margin.npartitions != table.npartitions:
@@ -107,6 +118,8 @@ def _checked_margin(margin: Any, table: Any) -> Any:
         raise InputError(
             f"There are {table.shape[0]:,} rows but {np.shape(margin)[0]:,} base margins. Give one a row."
         )
+    if isinstance(margin, pd.Series | pd.DataFrame) and not has_index(margin):
+        return margin.to_numpy()
     if isinstance(margin, da.Array):
         Graph().add_collections({"features": table, MARGIN: margin})  # refuses separate shuffles
     return margin

@@ -11,6 +11,8 @@ import xgboost
 from dxgb.boosting import compat
 from dxgb.boosting.document import from_bytes
 from dxgb.data import tables
+from dxgb.data.containers import has_index, plain
+from dxgb.data.fields import MARGIN, NOUNS
 from dxgb.data.schema import Array, Recoder, Schema
 from dxgb.errors import InputError
 
@@ -51,7 +53,7 @@ class Predictor:
                 self._linear = compat.is_linear(self._booster)
         values, schema = tables.encode(table, self.missing)
         values = Recoder(self.schema, schema)(values)
-        margin = None if margin is None else tables.numbers(margin)
+        margin = None if margin is None else tables.numbers(plain(margin, NOUNS[MARGIN]))
         if self._linear or any(options[name] for name in _EXPLANATIONS):
             matrix = xgboost.DMatrix(values, base_margin=margin, nthread=threads)
             return self._booster.predict(matrix, validate_features=False, **options)
@@ -81,14 +83,11 @@ def predict_partition(
     shape: tuple[int, ...],
     threads: int,
 ) -> Any:
+    table = plain(table, "features")
     rows = table.shape[0]
     if isinstance(margin, MarginColumns):
         table, margin = table.drop(columns=list(margin.names)), table[list(margin.names)]
-    if (
-        isinstance(table, pd.DataFrame)
-        and isinstance(margin, pd.Series | pd.DataFrame)
-        and not table.index.equals(margin.index)
-    ):
+    if has_index(table) and has_index(margin) and not table.index.equals(margin.index):
         raise InputError(
             "The index of base_margin is not that of the data. Make it a column and pass its name."
         )
