@@ -138,9 +138,10 @@ def test_masked_features_are_missing_and_masked_fields_are_refused(client, lazy)
     [
         np.ma.array(["a", "b"] * 2, mask=[0, 0, 0, 1]),
         ["a", "b", "a", np.nan],
+        ["a", "b", "a", np.ma.masked],
         pl.Series(["a", "b", "a", None]),
     ],
-    ids=["masked", "list", "polars"],
+    ids=["masked", "list", "masked item", "polars"],
 )
 def test_a_missing_class_is_not_scored(labels):
     model = dxgb.XGBClassifier()

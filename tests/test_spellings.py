@@ -34,6 +34,7 @@ def test_an_id_depends_on_neither_its_type_nor_its_neighbours():
     assert ids([1e16, 0.5])[0] == ids(["1e+16"])[0] == 10**16
     assert ids([2.0**63]) == ids([2**63], "uint64")
     assert ids([0.1], "float32") == ids([0.1])
+    assert ids([1], "m8[s]") == ids([1000], "m8[ms]")
     days = [ids(["2020-01-02"], dtype) for dtype in ("M8[s]", "M8[ns]", "str")]
     assert days == [ids([date(2020, 1, 2)])] * 3
 

@@ -62,7 +62,7 @@ def are_dates(names: pd.Index) -> bool:
 
 def spelled(name: Any) -> str:
     """As pandas writes it, but a whole float as the integer that it is in a partition of whole ones."""
-    if isinstance(name, float | np.floating) and name.is_integer():
+    if isinstance(name, float | np.floating) and float(name).is_integer():
         return Numeral(int(name))
     is_number = isinstance(name, int | float | Decimal | np.integer | np.floating) and not isinstance(
         name, bool

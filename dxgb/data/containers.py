@@ -111,7 +111,9 @@ def _from_sequence(items: Sequence[Any], noun: str) -> Any:
         return _without_index(pd.DataFrame([row._asdict() for row in items]))
     if any(issubclass(kind, np.void) for kind in kinds):
         return plain(np.array(items), noun)
-    if any(hasattr(kind, "__array__") and not issubclass(kind, np.generic) for kind in kinds):
+    if type(np.ma.masked) in kinds:
+        items = [np.nan if item is np.ma.masked else item for item in items]
+    elif any(hasattr(kind, "__array__") and not issubclass(kind, np.generic) for kind in kinds):
         items = [plain(item, noun) if hasattr(item, "__array__") else item for item in items]
     values = np.asarray(items)
     # Beside text, NumPy would spell NaN as "nan".

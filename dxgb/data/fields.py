@@ -1,7 +1,7 @@
 """Labels, weights and the other values that come with each row."""
 
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -107,6 +107,8 @@ def _identity(value: Any) -> int | str:
     elif isinstance(value, date | np.datetime64):
         moment = pd.Timestamp(value)
         return str(moment.tz_convert("UTC") if moment.tz else moment).removesuffix(" 00:00:00")
+    elif isinstance(value, timedelta | np.timedelta64):
+        return str(pd.Timedelta(value))
     elif isinstance(value, bytes):
         name = value.decode(errors="backslashreplace")
     else:

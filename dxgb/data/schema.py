@@ -15,7 +15,7 @@ from dxgb.errors import InputError, listing
 Array = NDArray[Any]
 Values = Any  # float32, rows by columns: a NumPy array or a SciPy CSR matrix
 CATEGORICAL = "c"
-BLANK = ""  # the type of a column that has held nothing but gaps
+BLANK = ""  # the type of a column that has held only missing values
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Schema:
         return [index for index, kind in enumerate(self.types or ()) if kind == BLANK]
 
     def settled(self) -> Schema:
-        """As XGBoost is told it: a column of gaps counts as numbers."""
+        """As XGBoost is told it: a column without values counts as numbers."""
         return replace(self, types=self.types and tuple(kind or "float" for kind in self.types))
 
     def to_json(self) -> list[Any]:
@@ -104,7 +104,7 @@ def extend(model: Schema, data: Schema, *, keep_integers: bool = False) -> Schem
 
 
 def fill_blanks(model: Schema, data: Schema) -> Schema:
-    """`model`, in which a column that has had only gaps becomes what `data` has there."""
+    """`model`, in which a column that has had no values becomes what `data` has there."""
     sources, types, categories = match_columns(model, data, "The data"), list(model.types or ()), {}
     for index in model.blank:
         types[index] = data.type(sources[index])
@@ -155,7 +155,7 @@ def _check_column(model: Schema, index: int, data: Schema, source: int, what: st
 
 
 class Recoder:
-    """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes a gap.
+    """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes NaN.
 
     So do `missing_codes`, which are given by column of `model`.
     """

@@ -26,7 +26,7 @@ class Extent:
 
     rows: int
     nbytes: int
-    entries: int  # values that are not gaps
+    entries: int  # values that are not missing
     digests: Digests
     paired: bool = True
     label_range: tuple[float, float] | None = None

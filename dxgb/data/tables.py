@@ -57,11 +57,11 @@ def is_text(column: pd.Series) -> bool:
 def numbers(column: Any) -> Array:
     """A pandas or NumPy column, or several, as float32."""
     if isinstance(column, pd.Series | pd.DataFrame):
-        column = column.to_numpy(dtype=np.float32, na_value=np.nan) if _has_own_gaps(column) else column
+        column = column.to_numpy(dtype=np.float32, na_value=np.nan) if _has_own_nulls(column) else column
     return np.asarray(column, dtype=np.float32)
 
 
-def _has_own_gaps(table: pd.Series | pd.DataFrame) -> bool:
+def _has_own_nulls(table: pd.Series | pd.DataFrame) -> bool:
     kinds = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype]
     return not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
 
@@ -101,7 +101,7 @@ def _encode_sparse(table: Any, missing: float | None) -> Values:
 def _encode_frame(frame: pd.DataFrame, missing: float | None) -> tuple[Array, Schema]:
     names = column_names(frame)
     categories = {}
-    if _has_own_gaps(frame):
+    if _has_own_nulls(frame):
         columns = np.empty(frame.shape[::-1], np.float32)
         for index, (_, column) in enumerate(frame.items()):
             columns[index], found = _encode_column(column, names[index], missing)

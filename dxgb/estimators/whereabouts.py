@@ -29,7 +29,7 @@ class Whereabouts:
             return None
         if client.status != "running" or client.scheduler is None:
             return cls("", "", binding) if binding else None
-        return cls(client.scheduler.address, _scheduler_id(client), binding)
+        return cls(str(client.scheduler.address), _scheduler_id(client), binding)
 
     @contextmanager
     def client(self) -> Iterator[Client | None]:
