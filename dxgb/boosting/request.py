@@ -65,8 +65,8 @@ class Request:
                 dataset.reading = replace(dataset.reading, missing=missing)
             elif dataset.reading.missing is None:
                 raise InputError(
-                    f"The {source} takes {missing:g} for missing, and a Dataset does not say what it takes. "
-                    f"Give it missing={missing:g}, or missing=float('nan') if that is NaN."
+                    f"The {source} takes {missing:g} for a gap, and a Dataset does not say what it takes. "
+                    f"Give it missing={missing:g}, or missing=float('nan') if its gaps are NaN."
                 )
 
 
