@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dxgb.data.categories import are_text, of_one_kind, positions_in, unite_names, with_new_names
+from dxgb.data.categories import are_text, of_one_kind, positions_in, unite_categories, with_new_names
 from dxgb.errors import InputError, listing
 
 Array = NDArray[Any]
 Values = Any  # float32, rows by columns: a NumPy array or a SciPy CSR matrix
 CATEGORICAL = "c"
-BLANK = ""  # the type of a column that has held nothing but gaps
+BLANK = ""  # the type of a column that has held only missing values
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +33,13 @@ class Schema:
     def position(self, column: str | int) -> int:
         if not isinstance(column, str):
             return int(column)
-        if column not in (self.names or ()):
+        if column not in self._positions:
             raise InputError(f'A constraint names "{column}". Choose among {listing(self.names or ())}.')
-        return (self.names or ()).index(column)
+        return self._positions[column]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names or ())}
 
     def type(self, index: int) -> str:
         return self.types[index] if self.types else "float"
@@ -48,7 +53,7 @@ class Schema:
         return [index for index, kind in enumerate(self.types or ()) if kind == BLANK]
 
     def settled(self) -> Schema:
-        """As XGBoost is told it: a column of gaps counts as numbers."""
+        """As XGBoost is told it: a column without values counts as numbers."""
         return replace(self, types=self.types and tuple(kind or "float" for kind in self.types))
 
     def to_json(self) -> list[Any]:
@@ -67,9 +72,8 @@ def unite(one: Schema, other: Schema, where: str) -> Schema:
         return one
     categories = {**other.categories, **one.categories}
     for index in one.categories.keys() & other.categories.keys():
-        what = one.column(index)
-        categories[index] = unite_names(
-            *of_one_kind(one.categories[index], other.categories[index], what), what
+        categories[index] = unite_categories(
+            one.categories[index], other.categories[index], one.column(index)
         )
     types = list(one.types)
     for index, (ours, theirs) in enumerate(zip(one.types, other.types, strict=True)):
@@ -100,7 +104,7 @@ def extend(model: Schema, data: Schema, *, keep_integers: bool = False) -> Schem
 
 
 def fill_blanks(model: Schema, data: Schema) -> Schema:
-    """`model`, in which a column that has had only gaps becomes what `data` has there."""
+    """`model`, in which a column that has had no values becomes what `data` has there."""
     sources, types, categories = match_columns(model, data, "The data"), list(model.types or ()), {}
     for index in model.blank:
         types[index] = data.type(sources[index])
@@ -151,7 +155,7 @@ def _check_column(model: Schema, index: int, data: Schema, source: int, what: st
 
 
 class Recoder:
-    """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes a gap.
+    """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes NaN.
 
     So do `missing_codes`, which are given by column of `model`.
     """
