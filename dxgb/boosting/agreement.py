@@ -38,7 +38,7 @@ def agree(
     request: Request, old: OldModel | None, train: Summary, validation: Mapping[str, Summary]
 ) -> Agreement:
     contents, custom = train.contents, request.hooks.objective is not None
-    check_trainable(contents)
+    check_trainable(contents, old.schema if old else None)
     schema = full_schema = contents.schema if old is None else old.extended_schema(contents.schema)
     for name, summary in validation.items():
         if not summary.rows:
@@ -46,7 +46,8 @@ def agree(
         match_columns(schema, summary.contents.schema, f'The validation set "{name}"')
         full_schema = extend(full_schema, summary.contents.schema, keep_integers=True)
     others = [summary.contents for summary in validation.values()]
-    classes = labels.agree_on_classes(request.train.classes, contents, others, old)
+    num_class = int(request.params.get("num_class", 0))
+    classes = labels.agree_on_classes(request.train.classes, contents, others, old, num_class)
     if old is None and request.train.classes is None and "objective" not in request.params and not custom:
         labels.check_meant_as_classes(contents)
     targets = labels.agree_on_targets(request, old)

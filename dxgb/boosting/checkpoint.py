@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from dxgb.boosting.job import Footprint, Segment
-from dxgb.data.files.drafts import replacing, try_writing
 from dxgb.data.files.locations import locate
+from dxgb.drafts import replacing, try_writing
 from dxgb.errors import InputError
 
 FORMAT_VERSION = 1

@@ -91,6 +91,7 @@ class Gang:
                 follower.cancel()
             for future in self._futures:
                 future.release()
+            self._blocks.clear()
             await session.try_to(session.ask("end_attempt", session.run))
 
     def first_cause(self) -> BaseException | None:

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dxgb.data import categories
 from dxgb.data.files.columns import Column, Kind, tidy_text
 from dxgb.errors import InputError
 
@@ -42,10 +43,7 @@ class Form(Enum):
     POINT = _number(r"\.", ",")
     COMMA = _number(",", r"\.")
     BOOLEAN = "(?i:true|false)"
-    DATE = (
-        r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[- ]\pL{3}[- ]\d{2,4})"
-        r"([ T]\d\d?:\d\d.*)?"
-    )
+    DATE = categories.DATE
     # Plainly an amount, but with a currency, a unit or an accountant's sign.
     DRESSED = (
         rf"[-(]?{_CURRENCY} ?-?\d[\d.,]*\)?|-?\d[\d.,]*{_SPACE}?(%|-|{_CURRENCY})|\(\d[\d.,]*\)"
