@@ -16,7 +16,7 @@ from dxgb.cluster import connection
 from dxgb.cluster.training import Outcome, Training
 from dxgb.data.containers import refuse_dmatrix
 from dxgb.data.dataset import Dataset
-from dxgb.errors import InputError, RecoveryError
+from dxgb.errors import ClusterError, InputError
 from dxgb.events import EventLog, RunEnded, RunStarted
 from dxgb.report.watching import event_log
 
@@ -119,7 +119,7 @@ async def observed(request: Request, log: EventLog, work: Awaitable[Outcome]) ->
     try:
         outcome = await work
     except BaseException as error:
-        model = error.model if isinstance(error, RecoveryError) else None
+        model = error.model if isinstance(error, ClusterError) else None
         log.emit(RunEnded(model, error, attributes.stages(model) if model else ()))
         raise
     log.emit(RunEnded(outcome.model, None, attributes.stages(outcome.model)))

@@ -5,7 +5,7 @@ dxgb:
     workers: 5 minutes    # for the workers that a run needs to join the cluster, or to stop being paused
     start: 1 hour         # for workers that are busy, paused, or leased to another run
     silence: 20s          # a worker that shows no sign of life for this long is given up
-    scheduler: 40s        # a scheduler that answers nothing for this long ends the run
+    scheduler: 30s        # a scheduler that answers nothing for this long ends the run
     connect: 10s          # for the ranks to connect to the tracker and to each other
     replacement: 10s      # for a nanny to replace a lost worker, before the run goes on without it
   restarts: 5             # failed attempts in a row, with no new round finished, before a run gives up

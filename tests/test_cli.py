@@ -355,7 +355,7 @@ def test_a_frozen_scheduler_ends_the_commands_own_wait(monkeypatch):
         return plan(*arguments)
 
     monkeypatch.setattr(CsvFormat, "plan", freeze_and_plan)
-    with start_cluster(0) as frozen, dask.config.set({"dxgb.timeouts.silence": 0.2}):
+    with start_cluster(0) as frozen, dask.config.set({"dxgb.timeouts.scheduler": 0.3}):
         start = time.monotonic()
         result = invoke(f"train data.csv --label y --scheduler {frozen.scheduler_address}")
         thaw.set()

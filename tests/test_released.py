@@ -61,8 +61,9 @@ def test_an_unfinished_checkpoint_resumes_unless_it_had_code_of_its_own(client, 
         model = checkpointed(client, folder, case)
     assert of_kind(events, AttemptStarted)[0].first_round == (0 if case == "objective" else 3)
     if case == "missing":  # its rounds are the first of that model, which hid each column's first category
+        rows = ROWS[ROWS.shop != 0]  # that value counts as missing now
         found, expected = (
-            dxgb.predict(client, m, ROWS, iteration_range=(0, 3)) for m in (model, folder / "missing-0.ubj")
+            dxgb.predict(client, m, rows, iteration_range=(0, 3)) for m in (model, folder / "missing-0.ubj")
         )
     else:
         found, expected = (

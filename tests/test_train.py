@@ -14,6 +14,7 @@ from distributed import Client
 
 import dxgb
 from dxgb.boosting.throttle import Throttle
+from dxgb.data import sparsity
 from dxgb.events import AttemptStarted, Phase, RankReported
 from tests.clusters import of_kind, persist_on, recorded_events, start_cluster, wait_until
 from tests.samples import BINARY, SAMPLED, assert_same_model, binary, chunked, frame, margins, oracle, signal
@@ -57,6 +58,35 @@ def test_sparse_blocks_stay_sparse(client):
     np.testing.assert_allclose(
         dxgb.predict(client, model, chunked(features)[0]).compute(), model.inplace_predict(features)
     )
+
+
+def test_rows_predict_the_same_dense_or_sparse_whichever_the_model_was_trained_on(client, monkeypatch):
+    monkeypatch.setattr(sparsity, "_DENSE_CELLS", 700)
+    dense, labels = signal(levels=6)
+    sparse, margin = scipy.sparse.csr_matrix(dense), labels / 9
+    for trained, other in ((dense, sparse), (sparse, dense)):
+        model = dxgb.train(client, {}, trained, labels).save_raw()
+        plain = xgboost.Booster(model_file=model)
+        assert abs(plain.inplace_predict(other) - plain.inplace_predict(trained)).max() > 0.1
+        for options in ({}, {"pred_contribs": True}):
+            expected = plain.predict(xgboost.DMatrix(trained, base_margin=margin), **options)
+            np.testing.assert_array_equal(
+                dxgb.predict(client, model, other, base_margin=margin, **options), expected
+            )
+        np.testing.assert_array_equal(
+            dxgb.predict(client, model, *chunked(other)).compute(), plain.inplace_predict(trained)
+        )
+        np.testing.assert_array_equal(
+            dxgb.predict(client, model, other, missing=np.nan), plain.inplace_predict(other)
+        )
+        with pytest.raises(dxgb.InputError, match=r"is sparse.*is dense"):
+            dxgb.train(client, {}, trained, labels, eval_set=[(other, labels)])
+        with pytest.raises(dxgb.InputError, match="old model's data"):
+            dxgb.train(client, {}, other, labels, xgb_model=model)
+    dxgb.train(client, {}, dense, labels, {"missing": 0}, xgb_model=model, eval_set=[(sparse, labels)])
+    sparse.data[::7] = 0
+    with pytest.raises(dxgb.InputError, match="stored zeros"):
+        dxgb.predict(client, dxgb.train(client, {}, sparse, labels), dense)
 
 
 def test_gaps_weights_and_a_missing_value_count_as_in_xgboost(client):

@@ -17,6 +17,7 @@ from dxgb.boosting.request import Request
 from dxgb.data import bins
 from dxgb.data.categories import are_text
 from dxgb.data.schema import Schema, Values, extend, match_columns
+from dxgb.data.sparsity import Sparsity, check_same_form
 from dxgb.data.summary import Summary, check_trainable
 from dxgb.errors import InputError
 
@@ -45,6 +46,14 @@ def agree(
             raise InputError(f'The validation set "{name}" has no rows. Check its filters, or leave it out.')
         match_columns(schema, summary.contents.schema, f'The validation set "{name}"')
         full_schema = extend(full_schema, summary.contents.schema, keep_integers=True)
+    check_same_form(
+        ("training data", train.sparsity, request.missing),
+        *(
+            (f'validation set "{n}"', s.sparsity, request.validation[n].reading.missing)
+            for n, s in validation.items()
+        ),
+        *([("old model's data", old.sparsity, old.missing)] if old else []),
+    )
     others = [summary.contents for summary in validation.values()]
     num_class = int(request.params.get("num_class", 0))
     classes = labels.agree_on_classes(request.train.classes, contents, others, old, num_class)
@@ -74,7 +83,8 @@ def agree(
         missing_codes=missing_codes,
         feature_weights=_feature_weights(request.train.feature_weights, sources),
         old_rounds=old.rounds if old else 0,
-        old_attributes=_attributes(old, classes, targets, request.missing, schema, missing_codes),
+        old_attributes=_attributes(old, classes, targets, request.missing, schema, missing_codes)
+        | _sparsity(train, old),
         rows=train.rows,
         validation_rows={name: summary.rows for name, summary in validation.items()},
         early_stopping_rounds=request.early_stopping_rounds,
@@ -143,6 +153,13 @@ def _attributes(
     if missing is not None and schema.categories:
         notes[attributes.MISSING_CATEGORIES] = json.dumps(sorted(missing_codes))
     return notes
+
+
+def _sparsity(train: Summary, old: OldModel | None) -> dict[str, str]:
+    """Once a stage has had stored zeros, its trees tell them from absent entries for good."""
+    if train.sparsity is Sparsity.DENSE or (old and old.sparsity is Sparsity.STORED_ZEROS):
+        return {}
+    return {attributes.SPARSE: json.dumps(train.sparsity)}
 
 
 def _check_named_constraints(params: Mapping[str, Any]) -> None:

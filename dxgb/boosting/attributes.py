@@ -5,9 +5,11 @@ from typing import Any
 
 import xgboost
 
+from dxgb.data.sparsity import Sparsity
+
 STAGES, CLASSES, MISSING, BLANK = "dxgb_stages", "dxgb_classes", "dxgb_missing", "dxgb_blank_columns"
 TARGETS, MISSING_CATEGORIES = "dxgb_targets", "dxgb_missing_categories"
-PARAMS = "dxgb_params"
+PARAMS, SPARSE = "dxgb_params", "dxgb_sparse"
 ESTIMATOR = "scikit_learn"  # XGBoost's own, in a file that an estimator has saved
 
 
@@ -25,6 +27,11 @@ def params(booster: xgboost.Booster) -> dict[str, Any] | None:
     """The parameters of the model's last training, if dxgb did it."""
     stored: dict[str, Any] | None = _read(booster, PARAMS)
     return stored
+
+
+def sparsity(booster: xgboost.Booster) -> Sparsity | None:
+    """The form of the training data. It is unknown if the model is from XGBoost or from dxgb 0.1."""
+    return None if params(booster) is None else Sparsity(_read(booster, SPARSE) or Sparsity.DENSE)
 
 
 def classes(booster: xgboost.Booster) -> list[Any] | None:

@@ -61,7 +61,8 @@ class Grower:
 
     def margins(self) -> Array:
         """Of this rank's training rows."""
-        return self.booster.predict(self._matrix, output_margin=True, validate_features=False)
+        fresh = not self.booster.num_boosted_rounds()  # such a booster predicts only for training
+        return self.booster.predict(self._matrix, output_margin=True, validate_features=False, training=fresh)
 
     def trees(self, start: int, stop: int) -> bytes:
         """A model with these of the rounds grown, or all of a native one."""

@@ -31,6 +31,7 @@ class OldModel:
         self.stages = attributes.stages(booster)
         self.missing = missing_value(source, booster)
         self.missing_categories = attributes.missing_categories(booster) or []
+        self.sparsity = attributes.sparsity(booster)
         names = attributes.classes(booster)
         self.classes: pd.Index | None = None if names is None else class_names(names)
         self.targets = attributes.targets(booster)

@@ -48,7 +48,10 @@ class Callbacks:
 
     def ask(self, method: str, number: int) -> bool:
         """Call `before_iteration` or `after_iteration`. Returns whether a callback asks to stop."""
-        return any(self._run(callback, method, number) for callback in self._callbacks)
+        for callback in self._callbacks:  # noqa: SIM110 (a generator would change the user's StopIteration)
+            if self._run(callback, method, number):
+                return True
+        return False
 
     def after_training(self) -> Any:
         """Returns the view, or the model that a callback has put in its place."""

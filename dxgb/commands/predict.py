@@ -18,7 +18,7 @@ from dxgb.errors import InputError
 lazy from dxgb.boosting import attributes, compat
 lazy from dxgb.boosting.model_files import last_round, load_model
 lazy from dxgb.commands.features import DECIMAL_MARKS, model_features
-lazy from dxgb.commands.tasks import map_on, partitions_in_order, watched
+lazy from dxgb.commands.tasks import map_on, partitions_in_order
 lazy from dxgb.data.files.columns import Column, Kind
 lazy from dxgb.data.files.locations import locate
 lazy from dxgb.data.files.reading import Table
@@ -77,8 +77,7 @@ class Predicting:
         heading = _Heading.of(booster, features, "margin" if self.margin else "shap" if self.shap else None)
         with connect(self.scheduler, self.workers) as client:
             frame = table.read([*features, *ids], partial(map_on, client))
-            predicting = partial(
-                dxgb.predict,
+            values = dxgb.predict(
                 client,
                 booster,
                 frame[[column.name for column in features]],
@@ -86,7 +85,6 @@ class Predicting:
                 pred_contribs=self.shap,
                 iteration_range=(0, last_round(self.model, booster)),
             )
-            values = watched(client, predicting)  # a large model is sent ahead
             finish = partial(_rows, ids=ids, heading=heading)
             rows = output.write_table(partitions_in_order(client, finish, frame, values))
         click.echo(f"Wrote {counted(rows, 'row')} to {redacted(self.output)}.", err=True)

@@ -56,7 +56,7 @@ def _partitions(collection: Any) -> list[Any]:
 
 def _gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
     try:
-        return list(watched(client, partial(client.gather, futures)))
+        return list(_watched(client, partial(client.gather, futures)))
     except KilledWorker as error:
         raise ClusterError(
             f"Workers keep dying on one part of the data, last {error.last_worker.address}. Give them more "
@@ -66,7 +66,7 @@ def _gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
         raise ClusterError(f"The cluster dropped the job: {error} Run the command again.") from error
 
 
-def watched[Result](client: Client, work: Callable[[], Result]) -> Result:
+def _watched[Result](client: Client, work: Callable[[], Result]) -> Result:
     """Do `work`, which waits on the cluster, unless the scheduler stops answering or has no workers."""
     outcome: threads.Future[Result] = threads.Future()
 
@@ -91,7 +91,7 @@ def watched[Result](client: Client, work: Callable[[], Result]) -> Result:
 
 
 def _thread_count(client: Client) -> int:
-    seconds = 1.5 * timeout("silence")  # it answers nobody while it takes in a large graph
+    seconds = timeout("scheduler")
     try:
         if client.scheduler is None:
             raise ConnectionError("the client has closed")

@@ -15,6 +15,7 @@ from dxgb.data.block import Block, Digests
 from dxgb.data.categories import FEW_TEXTS, are_dates, are_quantities_as_text, unite_names
 from dxgb.data.fields import LABEL, QID, WEIGHT
 from dxgb.data.schema import Array, Schema, unite
+from dxgb.data.sparsity import Sparsity
 from dxgb.errors import InputError, listing
 
 _QUERY_CUTS = 64
@@ -43,6 +44,7 @@ class Contents:
     first: int  # the first of those partitions
     schema: Schema
     sparse: bool
+    stores_zeros: bool  # although it is sparse
     sketch: bins.Sketch
     texts: Mapping[int, int]
     widths: Mapping[str, int]  # the fields, and the columns in each
@@ -71,6 +73,12 @@ class Summary:
     @property
     def rows(self) -> int:
         return self.positions[-1]
+
+    @property
+    def sparsity(self) -> Sparsity:
+        if not self.contents.sparse:
+            return Sparsity.DENSE
+        return Sparsity.STORED_ZEROS if self.contents.stores_zeros else Sparsity.SPARSE
 
     @cached_property
     def digest(self) -> str:
@@ -101,6 +109,7 @@ def summarise(block: Block, points: int) -> Summary:
         first=block.partition,
         schema=block.schema,
         sparse=block.sparse,
+        stores_zeros=block.sparse and not values.data.all(),
         sketch=bins.sketch(values, weights, points) if points else bins.sketch(values[:0], None, 0),
         texts=block.texts,
         widths={name: array.size // block.rows for name, array in fields.items()},
@@ -128,6 +137,7 @@ def merge(summaries: Sequence[Summary], points: int) -> Summary:
         first=head.first,
         schema=schema,
         sparse=head.sparse,
+        stores_zeros=any(part.stores_zeros for part in parts),
         sketch=bins.merge([part.sketch for part in parts], points),
         texts=texts,
         widths=head.widths,

@@ -1,5 +1,6 @@
 """`predict`: a model applied to each partition, lazily."""
 
+import math
 from typing import Any
 
 import dask.array as da
@@ -10,7 +11,7 @@ import xgboost
 from dask.base import is_dask_collection
 from distributed import Client
 
-from dxgb.boosting import dictionary
+from dxgb.boosting import attributes, dictionary
 from dxgb.boosting.document import to_bytes
 from dxgb.boosting.model_files import last_round, load_model, missing_value
 from dxgb.cluster.connection import current_client
@@ -68,17 +69,18 @@ def predict(
     }
     booster = dictionary.migrated(booster)
     schema = dictionary.schema_of(booster)
-    predictor = Predictor(
-        to_bytes(booster), schema, missing_value(model, booster) if missing is None else missing
-    )
+    says_what_zeros_are = missing is not None and math.isnan(missing)
+    missing = missing_value(model, booster) if missing is None else missing
+    sparsity = None if says_what_zeros_are or missing == 0 else attributes.sparsity(booster)
+    predictor = Predictor(to_bytes(booster), schema, missing, sparsity)
     margin = _checked_margin(base_margin, table)
     table = _model_columns(table, schema, margin)
     found = current_client(client)
     if is_dask_collection(table):
-        lazy = Lazy(predictor, table, margin, options, predictor.shape(booster, options))
-        return lazy.build_later(found) if found and found.asynchronous else lazy.build(found)
-    result = predict_partition(table, margin, predictor, options, predictor.shape(booster, options), 0)
-    result = result if has_index(table) else np.asarray(result)
+        result = Lazy(predictor, table, margin, options, predictor.shape(booster, options)).build(found)
+    else:
+        result = predict_partition(table, margin, predictor, options, predictor.shape(booster, options), 0)
+        result = result if has_index(table) else np.asarray(result)
     return _ready(result) if found and found.asynchronous else result
 
 

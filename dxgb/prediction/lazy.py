@@ -37,9 +37,6 @@ class Lazy:
         ):
             return self._map(dask.delayed(client.submit(_same, self.predictor, key=name)))
 
-    async def build_later(self, client: Client) -> Any:
-        return self.build(client)
-
     def _map(self, model: Delayed) -> Any:
         spread = self._over_frame if isinstance(self.table, dd.DataFrame) else self._over_array
         return spread(self.table, self.margin, model, (self.options, self.shape, 1))

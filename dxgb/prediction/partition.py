@@ -13,7 +13,8 @@ from dxgb.boosting.document import from_bytes
 from dxgb.data import tables
 from dxgb.data.containers import has_index, plain
 from dxgb.data.fields import MARGIN, NOUNS
-from dxgb.data.schema import Array, Recoder, Schema
+from dxgb.data.schema import Array, Recoder, Schema, Values
+from dxgb.data.sparsity import Sparsity, as_trained
 from dxgb.errors import InputError
 
 _EXPLANATIONS = ("pred_leaf", "pred_contribs", "pred_interactions")
@@ -25,13 +26,13 @@ class Predictor:
     Dask takes it for a small object, and so brings it to the partitions and not them to it.
     """
 
-    def __init__(self, raw: bytes, schema: Schema, missing: float | None) -> None:
-        self.raw, self.schema, self.missing = raw, schema, missing
+    def __init__(self, raw: bytes, schema: Schema, missing: float | None, sparsity: Sparsity | None) -> None:
+        self.raw, self.schema, self.missing, self.sparsity = raw, schema, missing, sparsity
         self._booster: xgboost.Booster | None = None
         self._parsing = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.raw, self.schema, self.missing)
+        return Predictor, (self.raw, self.schema, self.missing, self.sparsity)
 
     def shape(self, booster: xgboost.Booster, options: dict[str, Any]) -> tuple[int, ...]:
         """Of one row's result. XGBoost refuses bad options here, before any task runs."""
@@ -54,11 +55,24 @@ class Predictor:
         values, schema = tables.encode(table, self.missing)
         values = Recoder(self.schema, schema)(values)
         margin = None if margin is None else tables.numbers(plain(margin, NOUNS[MARGIN]))
+        if margin is not None and len(margin) != values.shape[0]:
+            raise InputError(
+                f"A partition has {values.shape[0]:,} rows but {len(margin):,} base margins. Give one a row."
+            )
+        parts, row = [], 0
+        for batch in as_trained(values, self.sparsity):
+            own = None if margin is None else margin[row : (row := row + batch.shape[0])]
+            parts.append(self._predict(self._booster, batch, own, options, threads))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
+
+    def _predict(
+        self, booster: xgboost.Booster, values: Values, margin: Any, options: dict[str, Any], threads: int
+    ) -> Array:
         if self._linear or any(options[name] for name in _EXPLANATIONS):
             matrix = xgboost.DMatrix(values, base_margin=margin, nthread=threads)
-            return self._booster.predict(matrix, validate_features=False, **options)
+            return booster.predict(matrix, validate_features=False, **options)
         return np.asarray(
-            self._booster.inplace_predict(
+            booster.inplace_predict(
                 values,
                 iteration_range=options["iteration_range"],
                 predict_type="margin" if options["output_margin"] else "value",
