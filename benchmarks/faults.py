@@ -62,7 +62,7 @@ def soak(runs, seed):
     settings = {"dxgb.timeouts.silence": "4s", "dxgb.timeouts.replacement": "0s"}
     # A replacement that is forked with its imports done starts in a tenth of the time.
     dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-    get_mp_context().set_forkserver_preload(["dxgb.cluster.station", "tests.faults"])
+    get_mp_context().set_forkserver_preload(["dxgb.client", "tests.faults"])
     with connect(workers=3) as client, dask.config.set(settings):
         old = ours(client, features, labels, params=params, rounds=3)
 

@@ -9,9 +9,10 @@ import xgboost
 from benchmarks import data
 from benchmarks.measure import connect, measure
 from benchmarks.workflows import ours
-from dxgb.boosting.document import Document
-from dxgb.cluster.placement import Partition, place
-from dxgb.cluster.sizing import WorkerInfo, Workload, choose_seats
+from dxgb.driver.placement import Partition, place
+from dxgb.driver.sizing import Workload, choose_workers
+from dxgb.model.document import Document
+from dxgb.protocol.workers import WorkerInfo
 
 
 def rows(client):
@@ -55,7 +56,7 @@ def planning():
     ]
     total = sum(partition.rows for partition in partitions)
     began = time.perf_counter()
-    choose_seats(
+    choose_workers(
         workers, {}, Workload(total, 28 * total, True, 28, 28 * 256, 1, 6, 100, 112 * total), None, True
     )
     place(partitions, [worker.address for worker in workers])

@@ -97,7 +97,7 @@ def cold(client, scale):
     yield from with_yardsticks(client, int(1_000_000 * scale), 28)
 
 
-@workflow("Flights: gaps, categories, AUC each round", 1.3, headline=True)
+@workflow("Flights: missing values, categories, AUC each round", 1.3, headline=True)
 def flights(client, scale):
     table = read_flights().sample(frac=min(scale, 1), random_state=0).sort_index(ignore_index=True)
     table = table.astype(dict.fromkeys(["carrier", "origin", "dest", "manufacturer"], "category"))

@@ -13,7 +13,7 @@ services:
       set -e
       container=$PWD
       mkdir -p work tmp
-      export TMPDIR=$container/tmp PYTHONUNBUFFERED=1 PYTHONHASHSEED=6640 MALLOC_TRIM_THRESHOLD_=65536
+      export TMPDIR=$container/tmp PYTHONUNBUFFERED=1 PYTHONHASHSEED=6640
       if hadoop=$(PATH=${HADOOP_HOME:-$HADOOP_COMMON_HOME}/bin:$PATH command -v hadoop); then
           export CLASSPATH=$("$hadoop" classpath --glob)
       fi
@@ -55,7 +55,7 @@ master:
     set -e
     container=$PWD
     mkdir -p work tmp
-    export TMPDIR=$container/tmp PYTHONUNBUFFERED=1 PYTHONHASHSEED=6640 MALLOC_TRIM_THRESHOLD_=65536
+    export TMPDIR=$container/tmp PYTHONUNBUFFERED=1 PYTHONHASHSEED=6640
     if hadoop=$(PATH=${HADOOP_HOME:-$HADOOP_COMMON_HOME}/bin:$PATH command -v hadoop); then
         export CLASSPATH=$("$hadoop" classpath --glob)
     fi

@@ -8,12 +8,12 @@ from dxgb.version import VERSION
 # Lazy, so that `dxgb --help` does not wait for Dask and XGBoost.
 lazy import dxgb.yarn as yarn  # noqa: F401 (not in __all__, since it needs an extra)
 lazy from dxgb.client import train
-lazy from dxgb.cluster.scratch import clean_worker_space
 lazy from dxgb.cross_validation import cv
 lazy from dxgb.data.dataset import Dataset
 lazy from dxgb.estimators import XGBClassifier, XGBRanker, XGBRegressor
 lazy from dxgb.prediction import predict
 lazy from dxgb.report.recording import performance_report
+lazy from dxgb.scratch import clean_worker_space
 
 __version__ = VERSION
 __all__ = [

@@ -1,4 +1,4 @@
-"""`train`, the way in."""
+"""`train`, and the steps of a training."""
 
 import os
 import warnings
@@ -8,16 +8,18 @@ from typing import Any
 import xgboost
 from distributed import Client
 
-from dxgb.boosting import attributes
-from dxgb.boosting.job import Hooks
-from dxgb.boosting.recipe import normalise
-from dxgb.boosting.request import Request, as_dataset, validation_sets
-from dxgb.cluster import connection
-from dxgb.cluster.training import Outcome, Training
 from dxgb.data.containers import refuse_dmatrix
 from dxgb.data.dataset import Dataset
-from dxgb.errors import ClusterError, InputError
-from dxgb.events import EventLog, RunEnded, RunStarted
+from dxgb.data.fields import WEIGHT
+from dxgb.driver import connection
+from dxgb.driver.request import Request, datasets
+from dxgb.driver.rounds import FinishedRounds
+from dxgb.driver.run import Outcome, Run
+from dxgb.errors import AttemptError, ClusterError, InputError
+from dxgb.events import EventLog, History, RunEnded, RunStarted
+from dxgb.model import attributes
+from dxgb.model.params import normalise
+from dxgb.protocol.plan import UserCode
 from dxgb.report.watching import event_log
 
 _OTHER_NAMES = {
@@ -82,10 +84,9 @@ def train(
         raise InputError(
             f"train() has no argument {name}. {_OTHER_NAMES.get(name, 'XGBoost parameters go in params')}."
         )
-    dataset = as_dataset(data, labels, sample_weight, dmatrix_kwargs or {})
-    weight = (dmatrix_kwargs or {}).get("weight") if sample_weight is None else sample_weight
-    validation = validation_sets(eval_set, sample_weight_eval_set, dataset, (data, labels, weight))
-    given = [data, *(eval_set.values() if isinstance(eval_set, Mapping) else eval_set or ())]
+    dataset, validation, temporary = datasets(
+        data, labels, sample_weight, dmatrix_kwargs or {}, eval_set, {WEIGHT: sample_weight_eval_set}
+    )
     request = Request(
         params=normalise(params),
         train=dataset,
@@ -94,22 +95,55 @@ def train(
         old_model=xgb_model,
         early_stopping_rounds=early_stopping_rounds,
         maximize=maximize,
-        hooks=Hooks(obj, custom_metric, tuple(callbacks or ())),
+        user_code=UserCode(obj, custom_metric, tuple(callbacks or ())),
         n_workers=n_workers,
         checkpoint=checkpoint,
-        temporary=[
-            each for each in (dataset, *validation.values()) if not any(each is other for other in given)
-        ],
+        temporary=temporary,
     )
+    booster: xgboost.Booster = submit(client, request, verbose_eval, evals_result)
+    return booster
 
-    async def run(client: Client, log: EventLog) -> xgboost.Booster:
-        outcome = await observed(request, log, Training(client, request, log).run())
+
+async def _steps(run: Run) -> FinishedRounds:
+    """A whole training. Each attempt after the first is a warm start from the rounds that the client has."""
+    await run.clean_worker_space()
+    data = await run.load()
+    plan = await run.plan(data)
+    rounds = await run.restore(plan)
+    while not rounds.complete:
+        try:
+            async with await run.new_attempt(data, rounds) as attempt:
+                await attempt.broadcast_old_model()
+                await attempt.scatter(data)
+                invitations = await attempt.start_tracker()
+                await attempt.boost(invitations)
+        except AttemptError as failure:
+            await run.recover(failure)
+        if not rounds.complete:
+            data = await run.load()
+    return rounds
+
+
+async def run_training(client: Client, request: Request, log: EventLog) -> Outcome:
+    """Do one training, on the client's event loop."""
+    run = await Run.open(client, request, log)
+    return await run.supervise(_steps(run))
+
+
+def submit(
+    client: Client | None, request: Request, verbose_eval: bool | int, evals_result: History | None
+) -> Any:
+    """Train from the caller's thread, and return the model or, for an asynchronous client, an awaitable."""
+
+    async def model(client: Client, log: EventLog) -> xgboost.Booster:
+        outcome = await observed(request, log, run_training(client, request, log))
         if evals_result is not None:
             evals_result.update(outcome.history)
         return outcome.model
 
-    booster: xgboost.Booster = connection.run(client, lambda c: run(c, event_log(verbose_eval, c)), n_workers)
-    return booster
+    return connection.run(
+        client, lambda found: model(found, event_log(verbose_eval, found)), request.n_workers
+    )
 
 
 async def observed(request: Request, log: EventLog, work: Awaitable[Outcome]) -> Outcome:

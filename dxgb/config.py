@@ -1,7 +1,7 @@
 """Operational settings, kept in Dask's configuration under `dxgb`."""
 
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 import dask
 import yaml
@@ -19,3 +19,8 @@ def setting(name: str) -> Any:
 def timeout(name: str) -> float:
     """One of `dxgb.timeouts`, in seconds."""
     return float(parse_timedelta(setting(f"timeouts.{name}")))
+
+
+def memory_fraction(action: Literal["target", "pause", "terminate"]) -> float:
+    """The share of its memory limit at which a worker spills, pauses or is killed. It is 1 if that is off."""
+    return float(dask.config.get(f"distributed.worker.memory.{action}") or 1)

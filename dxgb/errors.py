@@ -33,7 +33,7 @@ class AttemptError(ClusterError):
 
     def __init__(self, cause: str, workers: Iterable[str] = ()) -> None:
         super().__init__(cause)
-        self.workers = tuple(workers)
+        self.workers = tuple(workers)  # the lost ones
 
 
 class ChangedDataError(AttemptError):

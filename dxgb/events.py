@@ -12,6 +12,13 @@ from typing import Any
 lazy import xgboost
 
 Scores = dict[str, dict[str, float]]  # by validation set, then by metric
+History = dict[str, dict[str, list[float]]]  # likewise, with an entry for each round
+
+
+def add_scores(history: History, scores: Scores) -> None:
+    for name, metrics in scores.items():
+        for metric, value in metrics.items():
+            history.setdefault(name, {}).setdefault(metric, []).append(value)
 
 
 class Phase(StrEnum):

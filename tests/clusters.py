@@ -8,8 +8,9 @@ from unittest.mock import patch
 import dask
 from distributed import LocalCluster, wait
 
-from dxgb.cluster import sockets
+from dxgb.collective import sockets
 from dxgb.events import EventLog
+from dxgb.protocol import calls
 
 # A LocalCluster closes a nanny for good if its worker is absent 15 s after a death, as it is after another.
 dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})
@@ -55,11 +56,38 @@ def wait_until(condition, seconds=20):
     return result
 
 
+_patches = []
+
+
+@contextmanager
+def patched_on(client, workers, owner, name, wrap):
+    """Within the block, `owner.name` is `wrap(owner.name)` on these workers, or on all if they are None."""
+    client.run(_start_patch, owner, name, wrap, workers=workers)
+    try:
+        yield
+    finally:
+        client.run(_stop_patch, workers=workers)
+
+
+def _start_patch(owner, name, wrap):
+    _patches.append(patch.object(owner, name, wrap(getattr(owner, name))))
+    _patches[-1].start()
+
+
+def _stop_patch():
+    _patches.pop().stop()
+
+
 def persist_on(client, worker, *collections):
     """Hold all partitions on one worker."""
     held = client.persist(list(collections), workers=[worker], allow_other_workers=False)
     wait(held)
     return held
+
+
+def plugin_of(server):
+    """dxgb's plugin in a scheduler or a worker, or None."""
+    return server.plugins.get(calls.NAME)
 
 
 def leftovers(client):
@@ -71,18 +99,18 @@ def leftovers(client):
 
 
 def _in_scheduler(dask_scheduler):
-    coordinator = dask_scheduler.plugins.get("dxgb")
+    plugin = plugin_of(dask_scheduler)
     return {
-        "runs": coordinator and coordinator.inventory(),
+        "runs": plugin and plugin.leases.runs(),
         "tasks": [key for key in dask_scheduler.tasks if "dxgb" in str(key)],
         "sockets": sockets.all_ends(),
     }
 
 
 def _on_worker(dask_worker):
-    station = dask_worker.extensions.get("dxgb")
+    plugin = plugin_of(dask_worker)
     return {
-        "kept": station and station.inventory(),
+        "kept": plugin and plugin.inventory(),
         "threads": [thread.name for thread in threading.enumerate() if "dxgb" in thread.name],
         "running": [str(task.key) for task in dask_worker.state.all_running_tasks],
         "sockets": sockets.all_ends(),

@@ -1,9 +1,10 @@
 """Real signals for real workers, at chosen moments."""
 
-import importlib
 import os
 import signal
+import sys
 import time
+from functools import reduce
 from pathlib import Path
 
 import xgboost
@@ -67,14 +68,11 @@ def paced(seconds):
 
 
 def strike_in(client, target, marker, number=signal.SIGKILL):
-    """Strike the first worker that calls `target`, such as "data.shard:Shard.batches"."""
+    """Strike the first worker that calls the function or method `target`."""
 
     def plant():
-        module, _, path = target.partition(":")
-        *owners, name = path.split(".")
-        owner = importlib.import_module(f"dxgb.{module}")
-        for part in owners:
-            owner = getattr(owner, part)
+        module, (*owners, name) = sys.modules[target.__module__], target.__qualname__.split(".")
+        owner = reduce(getattr, owners, module)
         original = getattr(owner, name)
 
         def striking(*arguments, **options):

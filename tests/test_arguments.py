@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import dxgb
+import dxgb.estimators.whereabouts
 from tests.clusters import start_cluster
 from tests.samples import frame, oracle, signal
 
@@ -95,7 +96,7 @@ def test_a_parallel_search_trains_on_the_estimators_cluster(client, backend):
 
 
 def test_a_stored_estimator_outlives_its_cluster(client, monkeypatch):
-    monkeypatch.setattr("dxgb.estimators.whereabouts._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(dxgb.estimators.whereabouts, "_CONNECT_SECONDS", 0.2)
     with start_cluster(1) as cluster, Client(cluster, set_as_default=False) as other:
         model = dxgb.XGBRegressor(client=other, **SMALL)
         unfitted, sent = pickle.dumps(model), pickle.dumps(clone(model))

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from dxgb.boosting.metrics import auc
 from dxgb.data import bins
 from dxgb.data.schema import Schema
+from dxgb.model.metrics import auc
 
 RANDOM = np.random.default_rng(0)
 
@@ -76,7 +76,7 @@ def test_a_common_value_has_its_own_bin_and_leaves_the_others_to_the_rest():
     assert np.count_nonzero(places == np.searchsorted(found, 0, "right")) == 200_000
 
 
-def test_sparse_values_give_the_edges_of_dense_ones_with_gaps():
+def test_sparse_values_give_the_edges_of_dense_ones_with_nans():
     sparse = scipy.sparse.random(3000, 6, 0.2, "csr", np.float32, RANDOM)
     dense = np.where(sparse.toarray() == 0, np.nan, sparse.toarray())
     for ours, theirs in zip(cuts(sparse, 3), cuts(dense, 3), strict=True):

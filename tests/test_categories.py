@@ -9,7 +9,7 @@ import pytest
 import xgboost
 
 import dxgb
-from dxgb.boosting.dictionary import schema_of
+from dxgb.model.dictionary import schema_of
 from tests.samples import assert_same_model, margins, oracle
 
 EFFECTS = dict(
@@ -19,9 +19,9 @@ EFFECTS = dict(
 )
 
 
-def rows(names, count=600, seed=0, gaps=0.0):
+def rows(names, count=600, seed=0, missing=0.0):
     random = np.random.default_rng(seed)
-    kind = pd.Series(random.choice(list(names), count)).mask(random.random(count) < gaps)
+    kind = pd.Series(random.choice(list(names), count)).mask(random.random(count) < missing)
     x = random.integers(0, 10, count).astype(float)
     return pd.DataFrame({"x": x, "kind": kind, "y": kind.map(EFFECTS).astype(float).fillna(2) + x / 10})
 
@@ -36,9 +36,8 @@ def partitions(*tables):
 
 @pytest.mark.parametrize("dtype", ["category", "str", object, pd.ArrowDtype(pa.string())])
 def test_partitions_that_know_different_categories_share_one_dictionary(client, tmp_path, dtype):
-    tables = [rows("abcdef"), rows("bdf", seed=1), rows("a", 0), rows("a", 50, gaps=1)]
-    # Before pandas 3, a cast to str turns a gap into "nan".
-    typed = [t.assign(kind=t.kind.astype(dtype).mask(t.kind.isna())) for t in tables]
+    tables = [rows("abcdef"), rows("bdf", seed=1), rows("a", 0), rows("a", 50, missing=1)]
+    typed = [t.assign(kind=t.kind.astype(dtype)) for t in tables]
     model = dxgb.train(client, {}, partitions(*typed), "y", n_workers=4)
     whole = pd.concat(tables)
     model.save_model(tmp_path / "model.json")
@@ -76,11 +75,11 @@ def test_a_column_that_cannot_be_a_feature_gets_advice(client, column, message):
         dxgb.train(client, {}, rows("ab").assign(extra=column), "y")
 
 
-def test_an_unseen_category_is_a_gap_also_when_only_validation_has_it(client):
-    training, validation, history = rows("abcdef", gaps=0.2), rows("abg", seed=1), {}
+def test_an_unseen_category_is_missing_also_when_only_validation_has_it(client):
+    training, validation, history = rows("abcdef", missing=0.2), rows("abg", seed=1), {}
     model = dxgb.train(client, {}, training, "y", None, history, eval_set=[(validation, "y")], n_workers=2)
-    as_gaps = validation.assign(kind=validation.kind.mask(validation.kind == "g"))
-    expected = margins(dxgb.train(client, {}, training, "y"), as_categories(as_gaps))
+    as_missing = validation.assign(kind=validation.kind.mask(validation.kind == "g"))
+    expected = margins(dxgb.train(client, {}, training, "y"), as_categories(as_missing))
     np.testing.assert_array_equal(margins(model, as_categories(validation)), expected)
     np.testing.assert_array_equal(dxgb.predict(client, model, validation.replace({"g": "new"})), expected)
     assert history["validation_0"]["rmse"][-1] == pytest.approx(
@@ -91,7 +90,7 @@ def test_an_unseen_category_is_a_gap_also_when_only_validation_has_it(client):
 @pytest.mark.parametrize("params", [{}, {"max_cat_to_onehot": 1}, {"tree_method": "approx"}])
 @pytest.mark.parametrize("trainer", ["dxgb", "xgboost"])
 def test_a_warm_start_appends_categories_and_keeps_old_predictions(client, params, trainer):
-    yesterday, today = rows("bcdef", gaps=0.2), rows("adgh", seed=1, gaps=0.2)
+    yesterday, today = rows("bcdef", missing=0.2), rows("adgh", seed=1, missing=0.2)
     if trainer == "dxgb":
         old = dxgb.train(client, params, yesterday, "y", num_boost_round=20)
     else:
@@ -143,8 +142,8 @@ def test_large_integer_categories_must_keep_their_dtype(client):
         dxgb.predict(client, model, table.astype(int))
 
 
-def test_a_column_of_gaps_may_turn_out_to_be_text(client):
-    empty, filled = rows("a", gaps=1), rows("abc", seed=1)
+def test_a_column_without_values_may_turn_out_to_be_text(client):
+    empty, filled = rows("a", missing=1), rows("abc", seed=1)
     old = dxgb.train(client, {}, empty, "y", eval_set=[(filled, "y")])
     np.testing.assert_array_equal(
         dxgb.predict(client, old, filled), dxgb.predict(client, old, filled.assign(kind=None))
@@ -216,7 +215,7 @@ def test_fractions_may_join_whole_categories_in_a_later_partition_or_stage(clien
 
 
 def test_missing_hides_no_text_category_as_in_xgboost(client):
-    table = rows("abc", gaps=0.2)
+    table = rows("abc", missing=0.2)
     features = as_categories(table)
     model = dxgb.train(client, {}, table, "y", {"missing": 0}, n_workers=2)
     matrix = xgboost.DMatrix(features, missing=0, enable_categorical=True)
@@ -230,7 +229,7 @@ def test_missing_hides_no_text_category_as_in_xgboost(client):
 
 @pytest.mark.parametrize("params", [{}, {"max_cat_to_onehot": 1}])
 def test_an_integer_category_that_equals_missing_is_missing(client, params):
-    table = rows("abcd", gaps=0.2)
+    table = rows("abcd", missing=0.2)
     table["kind"] = table.kind.map({"a": 3, "b": -1, "c": 0, "d": 8}).astype("Int64").astype("category")
     filled = table.assign(kind=table.kind.cat.remove_categories(-1))
     expected = dxgb.predict(client, dxgb.train(client, params, filled, "y", num_boost_round=20), filled)
@@ -256,7 +255,9 @@ def test_a_category_that_the_old_trees_have_learnt_does_not_turn_missing(client)
 
 @pytest.mark.parametrize("params", [{}, {"multi_strategy": "multi_output_tree"}])
 def test_many_categories_seen_only_in_validation_cost_no_more_than_their_names(client, params):
-    table = rows("abcdefgh", gaps=0.2).assign(y=lambda t: t.y + np.sin(np.arange(600)), z=lambda t: t.x - t.y)
+    table = rows("abcdefgh", missing=0.2).assign(
+        y=lambda t: t.y + np.sin(np.arange(600)), z=lambda t: t.x - t.y
+    )
     unseen = table.sample(5000, replace=True, random_state=0).assign(kind=[f"{n:05}" for n in range(5000)])
     labels, both = ["y", "z"] if params else "y", pd.concat([table, unseen], ignore_index=True)
     plain = dxgb.train(client, params, table, labels, num_boost_round=30)

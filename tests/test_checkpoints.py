@@ -12,9 +12,9 @@ import pytest
 import xgboost
 
 import dxgb
-from dxgb.boosting.checkpoint import CheckpointFolder
-from dxgb.boosting.job import Segment
+from dxgb.driver.checkpoint_folder import CheckpointFolder
 from dxgb.events import AttemptStarted, Notice
+from dxgb.protocol.rounds import Segment
 from tests.clusters import of_kind, recorded_events, wait_until
 from tests.faults import paced, raise_at
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, oracle

@@ -20,10 +20,11 @@ import xgboost
 from click.testing import CliRunner
 
 import dxgb
-from dxgb.boosting import attributes
+import dxgb.prediction.lazy
 from dxgb.cli import main
-from dxgb.data.files import csv_pieces
-from dxgb.data.files.csv_reading import CsvFormat
+from dxgb.io import csv_pieces
+from dxgb.io.csv_reading import CsvFormat
+from dxgb.model import attributes
 from tests.clusters import start_cluster
 
 FEATURES = ["size", "count", "code"]
@@ -129,7 +130,7 @@ def test_margins_and_shap_values_of_a_plain_xgboost_model_on_codes_that_look_lik
 
 
 def test_a_model_too_large_for_the_graph_predicts_the_same(run, monkeypatch):
-    monkeypatch.setattr("dxgb.prediction.lazy._GRAPH_BYTES", 0)
+    monkeypatch.setattr(dxgb.prediction.lazy, "_GRAPH_BYTES", 0)
     monkeypatch.setattr(csv_pieces, "PIECE_BYTES", 500)
     frame = customers()
     frame.to_csv("data.csv", index=False)

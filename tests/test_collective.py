@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import xgboost
 
-from dxgb.boosting import compat, peers
-from dxgb.boosting.meter import Meter
-from dxgb.cluster.collective import Invitation, Membership
-from dxgb.cluster.tracker import Tracker, probe
+from dxgb.collective.membership import Invitation, Membership
+from dxgb.collective.routes import probe
+from dxgb.model import messages
+from dxgb.scheduler.tracker import Tracker
+from dxgb.worker import peers
+from dxgb.worker.meter import Meter
 
 
 def sum_until_a_peer_ends(rank, port, ranks, ending, outcomes):
@@ -29,7 +31,7 @@ def sum_until_a_peer_ends(rank, port, ranks, ending, outcomes):
     except KeyError:
         pass
     except Exception as error:
-        outcomes.put((compat.is_collective_error(error), "EOF" in str(error)))
+        outcomes.put((messages.is_collective_error(error), "EOF" in str(error)))
 
 
 @pytest.mark.parametrize("ending", ["killed", "raises"])

@@ -17,11 +17,11 @@ from hypothesis import strategies as st
 from sklearn.model_selection import TimeSeriesSplit
 
 import dxgb
+import dxgb.cross_validation.stages
 from dxgb import cross_validation, events
-from dxgb.cluster import calls
 from dxgb.data.folds import Folding, balance, deal
 from tests import samples
-from tests.clusters import of_kind, start_cluster, wait_until
+from tests.clusters import of_kind, plugin_of, start_cluster, wait_until
 from tests.samples import BINARY, chunked
 
 ROWS = 601
@@ -134,7 +134,7 @@ def test_the_frame_is_xgboosts_and_the_run_is_one(client, heard):
 
 @pytest.mark.parametrize("room", [1 / 3, 0], ids=["folds kept", "one fold at a time"])
 def test_early_stopping_follows_the_mean(client, heard, monkeypatch, room):
-    monkeypatch.setattr("dxgb.cross_validation.stages._MEMORY_SHARE", room)
+    monkeypatch.setattr(dxgb.cross_validation.stages, "_MEMORY_SHARE", room)
     # The first fold's labels are noise, so it stops long before the mean does.
     labels = np.where(np.arange(ROWS) < 201, np.arange(ROWS) % 2, Y)
     params = BINARY | {"eta": 0.1, "eval_metric": "logloss"}
@@ -210,7 +210,7 @@ def test_the_data_is_read_once_and_nothing_is_left(client, tmp_path):
         return samples.frame(200, part)
 
     def leftovers():
-        kept = client.run(lambda dask_worker: dask_worker.extensions[calls.HANDLER].inventory())
+        kept = client.run(lambda dask_worker: plugin_of(dask_worker).inventory())
         return [*client.who_has(), *(name for names in kept.values() for name in names)]
 
     frame = dd.from_map(read, range(3), meta=samples.frame().iloc[:0])

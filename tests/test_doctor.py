@@ -15,12 +15,12 @@ from click.testing import CliRunner
 from distributed import Client, Event
 
 import dxgb
-from dxgb.cluster.scratch import Freed
-from dxgb.cluster.sizing import WorkerInfo
-from dxgb.commands.doctor import doctor as command
+from dxgb.cli.doctor import doctor as command
 from dxgb.doctor import checks as doctor
 from dxgb.doctor import examination
 from dxgb.doctor.checks import Facts, Level
+from dxgb.protocol.workers import WorkerInfo
+from dxgb.scratch import Freed
 from tests.clusters import start_cluster
 
 GIB = 2**30

@@ -6,7 +6,8 @@ from fsspec.implementations.cached import SimpleCacheFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 import dxgb
-from dxgb.drafts import replacing
+import dxgb.report.files
+from dxgb.io.drafts import replacing
 
 
 class Store(MemoryFileSystem):
@@ -70,7 +71,7 @@ def test_a_copy_that_breaks_off_keeps_the_draft(monkeypatch):
 def test_a_report_replaces_its_files_there(monkeypatch):
     store = Store()
     store.pipe_file("/out/run.html", b"old")
-    monkeypatch.setattr("dxgb.report.files.url_to_fs", lambda path: (store, path))
+    monkeypatch.setattr(dxgb.report.files, "url_to_fs", lambda path: (store, path))
     with dxgb.performance_report("/out/run.html"):
         pass
     assert sorted(store.store) == ["/out/model", "/out/run.html", "/out/run.json"]

@@ -18,8 +18,8 @@ from sklearn.utils import estimator_checks
 
 import dxgb
 from dxgb import XGBClassifier, XGBRanker, XGBRegressor
-from dxgb.boosting import attributes
 from dxgb.events import AttemptStarted
+from dxgb.model import attributes
 from tests import samples
 from tests.clusters import of_kind, recorded_events
 from tests.samples import chunked

@@ -17,9 +17,10 @@ import xgboost
 from distributed import Client, Event, wait
 
 import dxgb
-from dxgb.cluster import gang
-from dxgb.cluster.tracker import Tracker
+from dxgb.driver import attempt
 from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished, Waiting
+from dxgb.protocol import calls
+from dxgb.scheduler.tracker import Tracker
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
 from tests.faults import AtRounds, paced, raise_at
 from tests.samples import BINARY, assert_same_model, binary, chunked, oracle
@@ -72,8 +73,8 @@ def fail(predictions, matrix):
 def test_one_ranks_exception_arrives_as_itself_and_is_not_retried(client, options, frame, rank):
     with recorded_events() as events, pytest.raises(BusinessError, match="no margin") as caught:
         train(client, **options)
-    (attempt,) = of_kind(events, AttemptStarted)
-    assert caught.value.__notes__ == [f"Raised on worker {attempt.ranks[rank].address}, rank {rank}."]
+    (started,) = of_kind(events, AttemptStarted)
+    assert caught.value.__notes__ == [f"Raised on worker {started.ranks[rank].address}, rank {rank}."]
     assert traceback.extract_tb(caught.value.__traceback__)[-1].name == frame
 
 
@@ -112,7 +113,7 @@ def test_a_task_that_fails_by_itself_is_not_taken_for_lost_partitions(client, mo
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(gang, "deliver", full)
+    monkeypatch.setattr(attempt, "deliver", full)
     with recorded_events() as events, pytest.raises(dxgb.ClusterError, match="No space left"):
         train(client)
     assert not of_kind(events, AttemptFailed)
@@ -208,7 +209,7 @@ def test_a_busy_worker_delays_the_start_and_is_named(client):
 
 def test_a_scheduler_that_has_forgotten_dxgb_as_after_a_restart_is_set_up_again(cluster, client):
     train(client)
-    del cluster.scheduler.handlers["dxgb"], cluster.scheduler.plugins["dxgb"]
+    del cluster.scheduler.handlers[calls.NAME], cluster.scheduler.plugins[calls.NAME]
     assert_same_model(train(client), expected(), FEATURES)
 
 

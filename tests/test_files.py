@@ -14,11 +14,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dxgb.data.files import csv_pieces, parquet_reading
-from dxgb.data.files.columns import Column, Kind
-from dxgb.data.files.reading import Table
-from dxgb.data.files.writing import Output
 from dxgb.errors import InputError
+from dxgb.io import csv_pieces, parquet_reading
+from dxgb.io.columns import Column, Kind
+from dxgb.io.reading import Table
+from dxgb.io.writing import Output
 
 CLEAN = "amount,count,city,member\n1234.5,1000,Zürich,true\n-0.25,2,New York,false\n,3,東京,true\n"
 EXPECTED = pd.DataFrame(
@@ -76,7 +76,7 @@ FORMS = {
     "trailing separator below the header": CLEAN.replace("e\n", "e,\n"),
     "pandas index": EXPECTED.to_csv(),
     "all quoted": EXPECTED.to_csv(index=False, quoting=csv.QUOTE_ALL),
-    "gap as NA": CLEAN.replace("\n,3", "\nNA,3"),
+    "missing as NA": CLEAN.replace("\n,3", "\nNA,3"),
     "separate accents": CLEAN.replace("ü", "u\u0308"),
 }
 
@@ -116,7 +116,7 @@ def test_the_decimal_mark_can_be_given(saved):
 
 
 @pytest.mark.parametrize("mark", [".", ","])
-def test_types_hold_across_partitions_when_a_gap_decimal_or_name_comes_late(saved, monkeypatch, mark):
+def test_types_hold_across_partitions_when_a_blank_decimal_or_name_comes_late(saved, monkeypatch, mark):
     monkeypatch.setattr(csv_pieces, "PIECE_BYTES", 10_000)
     text = "gap;decimal;name;code;real\n" + "1;2;;007;0.5\n" * 2000 + ";2.5;x;A1;NA\n"
     table = Table(str(saved(text.replace(".", mark))))

@@ -8,9 +8,10 @@ import pytest
 from distributed import Client, get_worker
 
 import dxgb
-from dxgb.boosting import preparation
-from dxgb.cluster import sizing
+from dxgb.data.loading import load
+from dxgb.driver import sizing
 from dxgb.events import AttemptFailed, AttemptStarted, Notice
+from dxgb.worker import preparation
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
 from tests.faults import AtRounds
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, oracle
@@ -83,7 +84,7 @@ def test_dask_plans_transfers_by_a_blocks_full_size_and_counts_none_of_it_as_mem
     X = da.ones((400_000, 25), dtype=np.float32, chunks=-1)
     with dxgb.Dataset(X, X[:, 0]) as data:
         dxgb.train(client, {}, data, num_boost_round=1)
-        key = data.kept.survey.blocks[0].key
+        (key,) = (key for key in client.who_has() if load.__name__ in key[0])
         assert client.nbytes([key], summary=False)[key] > X.nbytes
         in_memory = client.run(lambda dask_worker: dask_worker.data.fast.total_weight)
         assert max(in_memory.values()) < X.nbytes / 10

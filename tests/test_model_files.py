@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import xgboost
 
-from dxgb.boosting.model_files import load_model
 from dxgb.errors import InputError
+from dxgb.model.files import load_model
 
 MODEL = xgboost.train({"nthread": 1}, xgboost.DMatrix(np.eye(4), np.arange(4)), 2)
 TEXT = bytes(MODEL.save_raw("json"))

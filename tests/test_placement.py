@@ -1,10 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dxgb.boosting.throttle import Throttle
-from dxgb.cluster.placement import Partition, Piece, carry_over, place
-from dxgb.cluster.recovery import RestartBudget, worth_regrouping
-from dxgb.cluster.sizing import WorkerInfo, Workload, choose_seats
+from dxgb.data.block import RowRange
+from dxgb.driver.placement import Partition, carry_over, place
+from dxgb.driver.recovery import RestartBudget, worth_regrouping
+from dxgb.driver.sizing import Workload, choose_workers
+from dxgb.protocol.workers import WorkerInfo
 
 WORKERS = st.integers(1, 8).map(lambda count: [f"w{n}" for n in range(count)])
 HOLDERS = st.sets(st.sampled_from([f"w{n}" for n in range(10)]), max_size=2)
@@ -12,7 +13,7 @@ SIZES = st.one_of(st.integers(0, 50), st.integers(100, 10**7))
 
 
 def loads(placement):
-    return [sum(piece.rows for piece in pieces) for pieces in placement.values()]
+    return [sum(len(piece) for piece in pieces) for pieces in placement.values()]
 
 
 def assert_covers(placement, partitions):
@@ -24,7 +25,7 @@ def assert_covers(placement, partitions):
             partition.rows,
         ]
         assert bounds[::2] == bounds[1::2]
-    assert all(piece.rows > 0 for piece in pieces)
+    assert all(len(piece) > 0 for piece in pieces)
 
 
 @given(st.lists(st.builds(Partition, SIZES, HOLDERS, st.none()), min_size=1, max_size=30), WORKERS)
@@ -39,7 +40,7 @@ def test_no_more_rows_move_than_must(sizes):
     partitions, workers = [Partition(rows, [f"w{n}"]) for rows, n in sizes], ["w0", "w1", "w2", "w3"]
     placement = place(partitions, workers)
     moved = sum(
-        p.rows for w, pieces in placement.items() for p in pieces if w not in partitions[p.partition].holders
+        len(p) for w, pieces in placement.items() for p in pieces if w not in partitions[p.partition].holders
     )
     held = [sum(rows for rows, n in sizes if n == number) for number in range(4)]
     assert moved <= sum(max(0, rows - sum(held) // 4) for rows in held)
@@ -47,7 +48,10 @@ def test_no_more_rows_move_than_must(sizes):
 
 def test_nearly_even_data_stays():
     partitions = [Partition(100, ["a"]), Partition(109, ["b"])]
-    assert place(partitions, ["a", "b"]) == {"a": [Piece(0, 0, 100)], "b": [Piece(1, 0, 109)]}
+    assert place(partitions, ["a", "b"]) == {
+        "a": [RowRange(0, 0, 100)],
+        "b": [RowRange(1, 0, 109, offset=100)],
+    }
 
 
 @given(
@@ -62,7 +66,7 @@ def test_queries_are_never_cut(queries, workers):
 
 
 def test_a_replacement_takes_the_lost_workers_rows():
-    previous = {"a": [Piece(0, 0, 5)], "b": [Piece(1, 0, 5)]}
+    previous = {"a": [RowRange(0, 0, 5)], "b": [RowRange(1, 0, 5)]}
     assert carry_over(previous, ["c", "a"]) == {"c": previous["b"], "a": previous["a"]}
     assert carry_over(previous, ["a"]) is None
 
@@ -79,16 +83,16 @@ def test_small_data_gets_one_rank_that_borrows_only_idle_threads_of_its_own_quot
         WorkerInfo("container", "host", 1, processors="own"),
         WorkerInfo("far", "other", 1, processors="shared"),
     ]
-    (seat,) = choose_seats(workers, {"b": 1}, workload(5000, 28), None, True)
-    assert (seat.worker.address, [lender.address for lender in seat.lenders], seat.threads) == ("b", ["a"], 2)
-    assert len(choose_seats(workers, {}, workload(10**8, 28), None, True)) == 5
-    assert [seat.threads for seat in choose_seats(workers, {}, workload(5000, 28), 3, True)] == [1, 1, 1]
+    (rank,) = choose_workers(workers, {"b": 1}, workload(5000, 28), None, True)
+    assert (rank.worker.address, [lender.address for lender in rank.lenders], rank.threads) == ("b", ["a"], 2)
+    assert len(choose_workers(workers, {}, workload(10**8, 28), None, True)) == 5
+    assert [rank.threads for rank in choose_workers(workers, {}, workload(5000, 28), 3, True)] == [1, 1, 1]
 
 
 def test_data_too_large_for_one_worker_is_spread_whatever_the_cost():
     workers = [WorkerInfo(name, "host", 1, 2**30, "shared") for name in "ab"]
-    assert len(choose_seats(workers, {}, workload(100_000, 600), None, True)) == 1
-    assert len(choose_seats(workers, {}, workload(500_000, 600), None, True)) == 2
+    assert len(choose_workers(workers, {}, workload(100_000, 600), None, True)) == 1
+    assert len(choose_workers(workers, {}, workload(500_000, 600), None, True)) == 2
 
 
 def test_the_restart_budget_is_renewed_by_progress_alone():
@@ -100,11 +104,3 @@ def test_the_restart_budget_is_renewed_by_progress_alone():
 def test_regrouping_must_pay_for_itself():
     assert worth_regrouping(seconds_left=600, speed_up=1.3, seconds_to_prepare=10)
     assert not worth_regrouping(seconds_left=30, speed_up=2, seconds_to_prepare=10)
-
-
-def test_a_rank_halves_its_threads_on_a_crowded_host_and_takes_them_back_later():
-    throttle, threads = Throttle(most=8, threads=8, since=0, queued_before=0), []
-    for now, queued in [(0.1, 0.09), (1, 0.1), (2, 0.7), (3, 1.2), (4, 1.2), (14, 1.3)]:
-        throttle.adjust(now, queued)
-        threads.append(throttle.threads)
-    assert threads == [8, 8, 4, 2, 2, 8]

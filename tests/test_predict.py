@@ -6,6 +6,7 @@ import pytest
 import xgboost
 
 import dxgb
+import dxgb.prediction.lazy
 from tests.samples import chunked, frame, oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
@@ -79,7 +80,7 @@ def test_base_margins_and_linear_models(client):
 
 @pytest.mark.parametrize("limit", [0, 2**30], ids=["scattered", "in the graph"])
 def test_each_worker_gets_the_model_once(client, monkeypatch, limit):
-    monkeypatch.setattr("dxgb.prediction.lazy._GRAPH_BYTES", limit)
+    monkeypatch.setattr(dxgb.prediction.lazy, "_GRAPH_BYTES", limit)
     model = oracle({"max_depth": 10, "eta": 0.01}, FEATURES, TABLE.y, 60)
 
     def sent(dask_worker):

@@ -10,8 +10,15 @@ import xgboost
 from distributed import Client
 
 import dxgb
+from dxgb.collective.membership import Membership
+from dxgb.data import bins, tables
+from dxgb.data.shard import Shard
 from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished
 from dxgb.prediction import lazy
+from dxgb.worker.loop import BoostingLoop
+from dxgb.worker.margins import add_margins
+from dxgb.worker.plugin import DxgbWorkerPlugin
+from dxgb.worker.validation import Validation
 from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
 from tests.faults import AtRounds, KillWithin, kill_at, once, strike_in
 from tests.samples import SAMPLED, assert_same_model, binary, chunked, frame, oracle
@@ -92,20 +99,20 @@ def test_rounds_reach_the_client_as_soon_as_the_rank_hands_them_over(client, tmp
 @pytest.mark.parametrize(
     "target",
     [
-        "data.tables:encode",
-        "data.bins:merge",
-        "cluster.station:Station.receive_model",
-        "data.shard:Shard.batches",
-        "boosting.preparation:add_margins",
-        "cluster.collective:Membership.joined",
-        "boosting.validation:Validation.score",
-        "boosting.loop:Loop._finish",
+        tables.encode,
+        bins.merge,
+        DxgbWorkerPlugin.receive_model,
+        Shard.batches,
+        add_margins,
+        Membership.joined,
+        Validation.score,
+        BoostingLoop._finish,
     ],
 )
 def test_a_worker_dies_in_any_phase(client, undisturbed, tmp_path, target):
     strike_in(client, target, tmp_path / "struck")
     # Dask alone recovers a task of the loading, and a rank that has finished may be spared.
-    quiet = target.startswith(("data.tables", "data.bins", "boosting.loop"))
+    quiet = target in (tables.encode, bins.merge, BoostingLoop._finish)
     assert_recovered(run(client), undisturbed, failures=0 if quiet else 1)
     assert (tmp_path / "struck").exists()
 
@@ -124,7 +131,7 @@ def test_dart_recovers_too(client, tmp_path):
         "num_boost_round": 14,
     }
     options["data"] = chunked(*binary())  # few values, so that XGBoost's own bins do not depend on the ranks
-    result = run(client, callbacks=[kill_at(tmp_path, [11], rank=1, pause=0.07)], **options)
+    result = run(client, callbacks=[kill_at(tmp_path, [6], rank=1, pause=0.15)], **options)
     assert_recovered(result, run(client, **options)[:2])
     assert of_kind(result[2], AttemptStarted)[1].first_round > 0
 

@@ -14,6 +14,8 @@ import pytest
 from fsspec.implementations.arrow import ArrowFSWrapper
 
 import dxgb
+import dxgb.report.files
+import dxgb.report.page
 from dxgb import events
 from dxgb.report import recording
 from dxgb.report.watching import event_log
@@ -23,7 +25,7 @@ from tests.scripted_runs import Script
 @pytest.fixture(autouse=True)
 def no_plots(monkeypatch):
     """They are slow, and test_report_page.py looks at them."""
-    monkeypatch.setattr("dxgb.report.page._MOST_RUNS_IN_FULL", 0)
+    monkeypatch.setattr(dxgb.report.page, "_MOST_RUNS_IN_FULL", 0)
 
 
 def play(name):
@@ -85,7 +87,7 @@ def test_the_path_may_be_a_url():
 
 def test_a_file_system_of_arrows_as_hdfs_is_gets_every_write(tmp_path, monkeypatch):
     arrows = ArrowFSWrapper(pyarrow.fs.LocalFileSystem())
-    monkeypatch.setattr("dxgb.report.files.url_to_fs", lambda path: (arrows, path))
+    monkeypatch.setattr(dxgb.report.files, "url_to_fs", lambda path: (arrows, path))
     for name in ("a", "b"):
         with dxgb.performance_report(tmp_path / "run.html") as report:
             play(name)

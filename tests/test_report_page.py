@@ -8,6 +8,7 @@ import xgboost
 from playwright.sync_api import sync_playwright
 
 import dxgb
+import dxgb.report.page
 from dxgb import events
 from tests.scripted_runs import HOSTILE, Script, Worker, address
 
@@ -92,7 +93,7 @@ def test_a_hundred_workers_and_ten_thousand_rounds_stay_readable(show, tmp_path)
 
 
 def test_of_many_runs_all_are_listed_and_a_failed_one_is_shown_in_full(show, monkeypatch):
-    monkeypatch.setattr("dxgb.report.page._MOST_RUNS_IN_FULL", 2)
+    monkeypatch.setattr(dxgb.report.page, "_MOST_RUNS_IN_FULL", 2)
     finished = [Script().attempt([Worker(seconds)], seconds).end() for seconds in (5, 9, 7)]
     page = show(*finished, Script().end(error=dxgb.InputError("No labels.")))
 

@@ -17,6 +17,7 @@ from distributed import Client, get_worker
 from xgboost import collective
 
 import dxgb
+import dxgb.report.page
 from tests.clusters import start_cluster
 
 X = np.random.default_rng(0).random((4000, 5), np.float32)
@@ -44,7 +45,7 @@ def slow_objective(seconds_a_row):
 @pytest.fixture
 def reported(tmp_path, monkeypatch):
     """Trains in a report's block, and returns the run's figures. Plots are test_report_page.py's matter."""
-    monkeypatch.setattr("dxgb.report.page._MOST_RUNS_IN_FULL", 0)
+    monkeypatch.setattr(dxgb.report.page, "_MOST_RUNS_IN_FULL", 0)
 
     def reported(client, params=None, data=X, labels=Y, **options):
         with dxgb.performance_report(tmp_path / "run.html", dask_report=False) as report:
@@ -199,7 +200,7 @@ def test_observing_changes_nothing(client, tmp_path, caplog, monkeypatch):
         params, data = {"subsample": 0.5}, da.from_array(X, chunks=(100, -1))
         return dxgb.train(client, params, data, Y, n_workers=2, verbose_eval=verbose_eval).save_raw()
 
-    monkeypatch.setattr("dxgb.report.page._MOST_RUNS_IN_FULL", 0)
+    monkeypatch.setattr(dxgb.report.page, "_MOST_RUNS_IN_FULL", 0)
     unobserved = model(False)
     with (
         caplog.at_level(logging.DEBUG, "dxgb"),

@@ -11,8 +11,8 @@ import dask
 import pytest
 
 import dxgb
-from dxgb.cluster import scratch
-from dxgb.cluster.scratch import Freed, default_places, sweep
+from dxgb import scratch
+from dxgb.scratch import Freed, default_places, sweep
 
 MONTH = 30 * 24 * 3600
 

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import dxgb
-from dxgb.boosting.dictionary import schema_of
 from dxgb.data import tables
 from dxgb.data.fields import QID, encode_fields
 from dxgb.data.schema import Recoder, unite
+from dxgb.model.dictionary import schema_of
 from tests.samples import frame, oracle
 
 

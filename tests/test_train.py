@@ -13,10 +13,9 @@ import xgboost
 from distributed import Client
 
 import dxgb
-from dxgb.boosting.throttle import Throttle
 from dxgb.data import sparsity
 from dxgb.events import AttemptStarted, Phase, RankReported
-from tests.clusters import of_kind, persist_on, recorded_events, start_cluster, wait_until
+from tests.clusters import of_kind, persist_on, plugin_of, recorded_events, start_cluster, wait_until
 from tests.samples import BINARY, SAMPLED, assert_same_model, binary, chunked, frame, margins, oracle, signal
 
 
@@ -89,15 +88,15 @@ def test_rows_predict_the_same_dense_or_sparse_whichever_the_model_was_trained_o
         dxgb.predict(client, dxgb.train(client, {}, sparse, labels), dense)
 
 
-def test_gaps_weights_and_a_missing_value_count_as_in_xgboost(client):
+def test_nans_weights_and_a_missing_value_count_as_in_xgboost(client):
     features, labels = binary()
     features[np.random.default_rng(1).random(features.shape) < 0.2] = -999
     weights = np.random.default_rng(2).uniform(0, 3, len(labels)).astype(np.float32)
     X, y, w = chunked(features, labels, weights)
     model = dxgb.train(client, BINARY, X, y, {"missing": -999}, None, w, n_workers=4)
-    with_gaps = np.where(features == -999, np.nan, features)
-    assert_same_model(model, oracle(BINARY, with_gaps, labels, weight=weights), with_gaps)
-    np.testing.assert_array_equal(dxgb.predict(client, model, features), model.inplace_predict(with_gaps))
+    with_nans = np.where(features == -999, np.nan, features)
+    assert_same_model(model, oracle(BINARY, with_nans, labels, weight=weights), with_nans)
+    np.testing.assert_array_equal(dxgb.predict(client, model, features), model.inplace_predict(with_nans))
 
 
 def test_continuous_features_score_as_in_xgboost_and_a_rare_value_keeps_its_bin(client):
@@ -215,7 +214,7 @@ def test_a_dataset_keeps_its_matrices_and_margins_until_it_is_closed(client):
     features, labels = binary(40_000)
 
     def matrices(dask_worker):
-        return [id(holding.matrix) for holding in dask_worker.extensions["dxgb"]._holdings.values()]
+        return [id(each.matrix) for each in plugin_of(dask_worker).shards.cached.values()]
 
     def stage(params, old, count=2):
         with recorded_events() as events:
@@ -254,17 +253,16 @@ def test_an_asynchronous_client_awaits_the_same_functions(cluster):
 
 
 @pytest.mark.parametrize("params", [BINARY | {"scale_pos_weight": 2}, SAMPLED])
-def test_changing_threads_between_rounds_changes_no_tree(monkeypatch, params):
-    def cold_then_warm():
-        return dxgb.train(None, params, *binary(), xgb_model=dxgb.train(None, params, *binary()))
+def test_changing_threads_between_rounds_changes_no_tree(params):
+    class Alternate(xgboost.callback.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            model.set_param("nthread", 1 + epoch % 2)
 
-    def alternate(throttle, *_):
-        throttle.threads = 1 + throttle.threads % 2
-        return True
+    def cold_then_warm(**options):
+        old = dxgb.train(None, params, *binary(), **options)
+        return dxgb.train(None, params, *binary(), xgb_model=old, **options)
 
-    steady = cold_then_warm()
-    monkeypatch.setattr(Throttle, "adjust", alternate)  # the embedded worker is in this process
-    assert_same_model(cold_then_warm(), steady, binary()[0])
+    assert_same_model(cold_then_warm(callbacks=[Alternate()]), cold_then_warm(), binary()[0])
 
 
 def test_a_script_without_a_main_guard_gets_an_embedded_cluster_and_no_noise(tmp_path):
@@ -329,9 +327,9 @@ def test_a_gpu_that_is_not_there_is_an_error(client):
         dxgb.train(client, {"device": "cuda"}, *signal(50))
 
 
-def test_a_validation_dataset_must_say_what_its_gaps_are_if_the_training_data_does(client):
+def test_a_validation_dataset_must_say_what_is_missing_if_the_training_data_does(client):
     features, labels = binary()
-    with pytest.raises(dxgb.InputError, match="training data takes -999 for a gap"):
+    with pytest.raises(dxgb.InputError, match="training data takes -999 for a missing value"):
         dxgb.train(client, {}, features, labels, {"missing": -999}, eval_set=[dxgb.Dataset(features, labels)])
     valid = dxgb.Dataset(features, labels, missing=np.nan)
     dxgb.train(client, {}, features, labels, {"missing": -999}, history := {}, eval_set=[valid])

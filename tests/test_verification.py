@@ -1,6 +1,5 @@
 """Every run checks its model against the ranks' margins. Each test here breaks one link in between."""
 
-from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
@@ -8,36 +7,17 @@ import pytest
 import xgboost
 
 import dxgb
-from dxgb.boosting import preparation
-from dxgb.boosting.document import Document
-from dxgb.boosting.grower import Grower
-from dxgb.boosting.validation import Validation
 from dxgb.events import RoundFinished
-from tests.clusters import of_kind, recorded_events
+from dxgb.model.document import Document
+from dxgb.worker import margins
+from dxgb.worker.grower import Grower
+from dxgb.worker.validation import Validation
+from tests.clusters import of_kind, patched_on, recorded_events
 from tests.faults import paced
 from tests.samples import assert_same_model, chunked, oracle, signal
 
 FEATURES, LABELS = signal()
 OLD = oracle({}, *signal(seed=1), rounds=3).save_raw()
-_patches = []
-
-
-def _start_patch(owner, name, wrap):
-    _patches.append(patch.object(owner, name, wrap(getattr(owner, name))))
-    _patches[-1].start()
-
-
-def _stop_patch():
-    _patches.pop().stop()
-
-
-@contextmanager
-def broken_on(client, workers, owner, name, wrap):
-    client.run(_start_patch, owner, name, wrap, workers=workers)
-    try:
-        yield
-    finally:
-        client.run(_stop_patch, workers=workers)
 
 
 def train(client, **options):
@@ -59,7 +39,7 @@ def losing_margins_after(rounds):
 
 def test_margins_that_one_rank_loses_end_the_run_at_once(client):
     with (
-        broken_on(client, list(client.nthreads())[-1:], Grower, "grow", losing_margins_after(1)),
+        patched_on(client, list(client.nthreads())[-1:], Grower, "grow", losing_margins_after(1)),
         recorded_events() as events,
         pytest.raises(dxgb.ClusterError, match=f"a row of the training data.*{xgboost.__version__}"),
     ):
@@ -70,7 +50,7 @@ def test_margins_that_one_rank_loses_end_the_run_at_once(client):
 def test_margins_lost_later_leave_no_model_and_no_checkpoint(client, tmp_path):
     options = {"checkpoint": tmp_path, "callbacks": [paced(0.15)]}
     with (
-        broken_on(client, None, Grower, "grow", losing_margins_after(2)),
+        patched_on(client, None, Grower, "grow", losing_margins_after(2)),
         pytest.raises(dxgb.ClusterError, match="the training data") as caught,
     ):
         train(client, **options)
@@ -84,7 +64,7 @@ def test_wrong_margins_from_the_old_model(client):
         return lambda *arguments: add(*arguments) + np.float32(0.01)
 
     with (
-        broken_on(client, None, preparation, "add_margins", shifted),
+        patched_on(client, None, margins, "add_margins", shifted),
         pytest.raises(dxgb.ClusterError, match="predicts a margin"),
     ):
         train(client)
@@ -92,10 +72,10 @@ def test_wrong_margins_from_the_old_model(client):
 
 def test_validation_on_other_margins_than_the_models(client):
     def stale(choose):
-        return lambda validation, ready: lambda grower: validation.margins
+        return lambda validation, inputs: lambda grower: validation.margins
 
     with (
-        broken_on(client, None, Validation, "_choose_advance", stale),
+        patched_on(client, None, Validation, "_choose_advance", stale),
         pytest.raises(dxgb.ClusterError, match='the validation set "held"'),
     ):
         train(client)

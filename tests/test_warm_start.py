@@ -6,9 +6,10 @@ import pytest
 import xgboost
 
 import dxgb
-from dxgb.boosting.document import Document
 from dxgb.events import AttemptStarted, Notice
-from tests.clusters import of_kind, recorded_events
+from dxgb.model.document import Document
+from dxgb.worker.plugin import DxgbWorkerPlugin
+from tests.clusters import of_kind, patched_on, plugin_of, recorded_events
 from tests.faults import raise_at
 from tests.samples import BINARY, assert_same_model, binary, chunked, frame, margins, oracle, signal
 
@@ -204,22 +205,17 @@ def test_the_old_model_reaches_each_worker_once_and_outside_the_graph(client):
     old = oracle({"max_depth": 12, "eta": 0.01}, features, labels, 20)
     size = len(old.save_raw())
 
-    def count_arrivals(dask_worker):
-        station = dask_worker.extensions["dxgb"]
-        receive, station.arrivals = type(station).receive_model, []
-        station.receive_model = lambda *arguments: (
-            station.arrivals.append(len(arguments[1])) or receive(station, *arguments)
-        )
+    def counting(receive):
+        def count(plugin, run, model):
+            plugin.__dict__.setdefault("arrivals", []).append(len(model))
+            return receive(plugin, run, model)
 
-    def arrivals(dask_worker):
-        station = dask_worker.extensions["dxgb"]
-        del station.receive_model
-        return station.__dict__.pop("arrivals")
+        return count
 
-    dxgb.train(client, {}, features, labels, num_boost_round=1)
-    client.run(count_arrivals)
-    dxgb.train(client, {"max_depth": 2}, *chunked(features, labels, parts=20), xgb_model=old, n_workers=4)
-    assert list(client.run(arrivals).values()) == [[size]] * 4
+    with patched_on(client, None, DxgbWorkerPlugin, "receive_model", counting):
+        dxgb.train(client, {"max_depth": 2}, *chunked(features, labels, parts=20), xgb_model=old, n_workers=4)
+    arrivals = client.run(lambda dask_worker: plugin_of(dask_worker).__dict__.pop("arrivals"))
+    assert list(arrivals.values()) == [[size]] * 4
 
 
 def test_no_new_rounds_give_the_old_model_back(client):

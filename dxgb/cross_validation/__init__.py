@@ -6,18 +6,18 @@ from typing import Any
 import pandas as pd
 from distributed import Client
 
-from dxgb.boosting import recipe
-from dxgb.boosting.job import Hooks
-from dxgb.boosting.request import Request, as_dataset, with_option
 from dxgb.client import observed
-from dxgb.cluster import connection
 from dxgb.cross_validation.scoreboard import Scoreboard
 from dxgb.cross_validation.stages import CrossValidation
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import GROUP, NOUNS, QID
 from dxgb.data.folds import Folding
+from dxgb.driver import connection
+from dxgb.driver.request import Request, as_dataset, with_option
 from dxgb.errors import InputError, check_count
 from dxgb.events import EventLog
+from dxgb.model.params import normalise
+from dxgb.protocol.plan import UserCode
 from dxgb.report.watching import event_log
 
 
@@ -66,13 +66,13 @@ def cv(
     )
     _check_one_kind(folding, whole)
     request = Request(
-        params=recipe.normalise(params) | recipe.normalise({"eval_metric": metrics or None}),
+        params=normalise(params) | normalise({"eval_metric": metrics or None}),
         train=whole,
         rounds=num_boost_round,
         validation={"test": whole},
         early_stopping_rounds=early_stopping_rounds,
         maximize=maximize,
-        hooks=Hooks(obj, custom_metric),
+        user_code=UserCode(obj, custom_metric),
         n_workers=n_workers,
         temporary=[] if whole is data else [whole],
     )

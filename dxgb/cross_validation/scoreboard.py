@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from dxgb.boosting.callbacks import ModelView, Stopping
-from dxgb.boosting.request import Request
+from dxgb.driver.request import Request
 from dxgb.errors import InputError
 from dxgb.events import EventLog, RoundFinished, Scores
+from dxgb.model.view import EarlyStopping, ModelView
 
 
 class Scoreboard:
@@ -18,7 +18,7 @@ class Scoreboard:
         self._planned, self._patience, self._log = request.rounds, request.early_stopping_rounds, log
         self._pending: list[dict[int, RoundFinished]] = [{} for _ in range(folds)]
         self._rows: list[dict[str, float]] = []
-        self.stopping = Stopping(self._patience, request.maximize, 0)
+        self.stopping = EarlyStopping(self._patience, request.maximize, 0)
         self.best = ModelView(None, None, 0, {})  # early stopping notes the best round on it
 
     @property

@@ -5,22 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import pandas as pd
 import xgboost
 from dask.task_spec import TaskRef
 from distributed import Client
 
 from dxgb import events
-from dxgb.boosting import recipe
-from dxgb.boosting.request import Request
-from dxgb.cluster.supply import Supply
-from dxgb.cluster.training import Outcome, Training
+from dxgb.client import run_training
 from dxgb.cross_validation.scoreboard import Scoreboard
 from dxgb.data import bins
 from dxgb.data.dataset import Dataset
+from dxgb.data.fields import LABEL
 from dxgb.data.folds import Folding, Split, split
 from dxgb.data.graphs import Graph
-from dxgb.data.summary import check_trainable
+from dxgb.data.summary import Summary, check_trainable
+from dxgb.driver.loading import load
+from dxgb.driver.request import Request
+from dxgb.driver.run import Outcome
+from dxgb.errors import RecoveryError
 from dxgb.events import EventLog, RoundFinished
+from dxgb.model.params import max_bin
 
 _MEMORY_SHARE = 1 / 3  # of a worker's limit, that the folds which wait for their next stage may fill
 
@@ -89,7 +93,7 @@ class CrossValidation:
             temporary=(),
         )
         self._relay.begin_stage()
-        outcome = await Training(self._client, request, EventLog([listen])).run()
+        outcome = await run_training(self._client, request, EventLog([listen]))
         self._warnings |= dict.fromkeys(outcome.warnings)
         fold.model, fold.rounds = outcome.model, outcome.model.num_boosted_rounds()
         if fold.rounds == self._request.rounds or not self._may_keep_folds():
@@ -105,13 +109,13 @@ class CrossValidation:
 
 
 class _Source:
-    """The whole data. The folds load it as they load themselves, so `Training` gets over any loss of it."""
+    """The whole data. The folds load it as they load themselves, so a run gets over any loss of it."""
 
     def __init__(self, client: Client, request: Request, folding: Folding) -> None:
         self._client, self._request, self._folding = client, request, folding
         # A Dataset that the user keeps is sketched now, so that training on it later need not read it again.
-        points = bins.resolution(recipe.max_bin(request.params)) if request.keeps_data else 0
-        self.whole = Supply(client, request.train, "training", points)
+        self._points = bins.resolution(max_bin(request.params)) if request.keeps_data else 0
+        self.summary: Summary | None = None
         self._split: Split | None = None
         self._loading = asyncio.Lock()
 
@@ -121,18 +125,30 @@ class _Source:
 
     async def _blocks(self, fold: int, testing: bool, graph: Graph) -> list[TaskRef]:
         async with self._loading:
-            await self.whole.load()
+            whole = await load(self._client, self._request.train, self._points)
+            if self.summary is not None and whole.summary.digest != self.summary.digest:
+                raise RecoveryError("the data came out with other rows when it was computed again")
             if self._split is None:
-                check_trainable(self.whole.summary.contents)
-                self._count_classes()
-                self._split = await split(self._client, self.whole.survey, self._folding)
-            return self._split.blocks(graph, self.whole.survey, fold, testing=testing)
+                check_trainable(whole.summary.contents)
+                self.summary, self._split = (
+                    whole.summary,
+                    await split(self._client, whole.survey, self._folding),
+                )
+            return self._split.blocks(
+                graph, whole.survey, fold, self._classes(whole.summary), testing=testing
+            )
 
-    def _count_classes(self) -> None:
+    def _classes(self, whole: Summary) -> pd.Index | None:
         """Numbered classes are counted on all rows, since a fold may lack the last."""
-        params, summary = self._request.params, self.whole.summary
-        if str(params.get("objective")).startswith("multi:") and summary.contents.classes is None:
-            params["num_class"] = recipe.decide(params, summary, None, None, False).params["num_class"]
+        params, extents = self._request.params, [extent for extent in whole.extents if extent.rows]
+        uncounted = str(params.get("objective")).startswith("multi:") and "num_class" not in params
+        ends = [*(extent.label_range or (-1,)) for extent in extents]
+        numbered = (
+            whole.contents.widths.get(LABEL) == 1 and min(ends) >= 0 and all(e.whole_labels for e in extents)
+        )
+        if whole.contents.classes is None and uncounted and numbered:
+            return pd.RangeIndex(max(2, int(max(ends)) + 1))
+        return whole.contents.classes
 
 
 @dataclass
@@ -161,8 +177,7 @@ class _Relay:
                 event = replace(
                     event, status=replace(event.status, rounds=earlier_rounds + event.status.rounds)
                 )
-            case events.DataSurveyed() if not self._first_attempt:
-                summary = self.source.whole.summary
+            case events.DataSurveyed() if not self._first_attempt and (summary := self.source.summary):
                 event = replace(event, rows=summary.rows, partitions=len(summary.extents), validation_rows={})
             case events.Notice() if event.text not in self._told:
                 self._told.add(event.text)

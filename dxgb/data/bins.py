@@ -61,7 +61,16 @@ def merge(sketches: Sequence[Sketch], points: int) -> Sketch:
 
 
 def prune(sketch: Sketch, points: int) -> Sketch:
-    """At most `points` for each column, at even steps of weight. A column with fewer keeps them all."""
+    """At most `points` for each column, at even steps of weight. A column with fewer keeps them all.
+
+    A step is the column's weight over `points - 1`. The first point whose middle lies in each step is kept,
+    as is the last point; each takes over the weight of those dropped after it. With `points=4`, a step is 3:
+
+        value     10  20  30  40  50  60  70  80  90
+        weight     1   1   1   1   1   1   1   1   1
+        step       0   0   0   1   1   1   2   2   2
+        kept       3   .   .   3   .   .   2   .   1
+    """
     starts = run_starts(sketch.columns)
     counts = np.diff(starts, append=len(sketch.columns))
     if not (counts > points).any():

@@ -21,14 +21,33 @@ _HASHED_CELLS = 2**17
 
 
 class Digests(NamedTuple):
-    """They tell other data from a block's. A shuffle done again may change only the second."""
+    """Hashes of a block's rows in any order, and in this order, which a repeated shuffle may change."""
 
     rows: int
     order: int
 
 
+@dataclass(frozen=True, order=True)
+class RowRange:
+    """Rows `start` to `stop` of one partition."""
+
+    partition: int
+    start: int
+    stop: int
+    offset: int = 0  # the place of the partition's first row in the whole data set
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def within(self, block: Block) -> tuple[int, int]:
+        """The start and stop in a block that is either the whole partition or cut to this range."""
+        return (0, len(self)) if block.rows == len(self) else (self.start, self.stop)
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
+    """One partition as float32 features of shape (rows, columns) and its fields, in memory or on disk."""
+
     partition: int
     rows: int
     schema: Schema
@@ -38,6 +57,7 @@ class Block:
     texts: Mapping[int, int] = field(default_factory=dict)  # by column of plain text, its filled rows
     label_source: str = ""
     paired: bool = True  # False while the fields, split elsewhere than the features, are still to come
+    cut_from: Digests | None = None  # those of the whole partition, if this is a part of it
 
     @property
     def sparse(self) -> bool:
@@ -59,18 +79,19 @@ class Block:
     def read_fields(self, start: int = 0, stop: int | None = None) -> dict[str, Array]:
         return {name: self.fields.read(name, start, stop) for name in self.fields.names if name in NOUNS}
 
-    def holding(self, values: Values, fields: Mapping[str, Array], **changes: Any) -> Block:
+    def with_rows(self, values: Values, fields: Mapping[str, Array], **changes: Any) -> Block:
         """A block like this one with other rows."""
         return replace(
             self, rows=values.shape[0], features=spool_values(values), fields=Spool(fields), **changes
         )
 
-    def slice(self, start: int, stop: int) -> Block:
-        return self.holding(self.values(start, stop), self.read_fields(start, stop))
+    def cut(self, start: int, stop: int) -> Block:
+        """The rows that another worker needs."""
+        return self.with_rows(self.values(start, stop), self.read_fields(start, stop), cut_from=self.digests)
 
     def take(self, rows: Array) -> Block:
         fields = {name: array[rows] for name, array in self.read_fields().items()}
-        return self.holding(self.values()[rows], fields, texts={})
+        return self.with_rows(self.values()[rows], fields, texts={})
 
     @cached_property
     def digests(self) -> Digests:
@@ -122,7 +143,7 @@ def join(blocks: Sequence[Block], partition: int, schema: Schema, classes: pd.In
     blocks = [block for block in blocks if block.rows] or blocks[:1]
     values = stack([Recoder(schema, block.schema)(block.values()) for block in blocks])
     fields = stack_fields([fields_in(block, classes) for block in blocks])
-    return blocks[0].holding(values, fields, partition=partition, schema=schema, classes=classes)
+    return blocks[0].with_rows(values, fields, partition=partition, schema=schema, classes=classes)
 
 
 def scramble(keys: Array) -> Array:

@@ -12,13 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxgb.errors import InputError, listing
+from dxgb.io.spelling import DATE
 
 MAX_CATEGORIES = 1_000_000
 FEW_TEXTS = 50  # so few are taken for names, whatever they look like
-DATE = (  # in the syntax of Arrow's regular expressions
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[- ]\pL{3}[- ]\d{2,4})"
-    r"([ T]\d\d?:\d\d.*)?"
-)
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]\d{1,3})?")  # 007 is a code
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.0)?|-?[1-9](\.[0-9]+)?e\+[0-9]{2,3}")  # as programs print one
 _INTERVAL = re.compile(r"([(\[])([^\s,]+), ([^\s,]+)([)\]])")

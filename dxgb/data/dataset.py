@@ -4,7 +4,7 @@ import copy
 import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from dxgb.data.containers import as_column, as_table, has_index
 from dxgb.data.fields import GROUP, LABEL, LOWER, MARGIN, NOUNS, QID, UPPER, WEIGHT, class_names
 from dxgb.data.graphs import Graph
 from dxgb.data.loading import Reading
-from dxgb.data.schema import Array, Values
+from dxgb.data.schema import Array
 from dxgb.errors import InputError, listing
 
 BlockSource = Callable[[Graph], Awaitable[Sequence[TaskRef]]]
@@ -29,16 +29,6 @@ _OTHER_NAMES = {
     "nthread": "It goes in params",
     "group": "Give each row's query as qid=",
 }
-
-
-@dataclass
-class Kept:
-    """What runs leave for later runs."""
-
-    survey: Any = None
-    placements: dict[str, Any] = field(default_factory=dict)  # by role
-    edges: dict[Hashable, Values] = field(default_factory=dict)  # by all that decides them
-    tags: dict[str, str] = field(default_factory=dict)  # by a model's digest, the name of its margins
 
 
 class Dataset:
@@ -102,17 +92,22 @@ class Dataset:
         self.block_source: BlockSource | None = None
         self._start_unprepared()
 
-    def derive(self, block_source: BlockSource) -> Self:
+    def derive(self, block_source: BlockSource | None) -> Self:
         """A data set like this one, whose blocks come from the tasks that `block_source` adds."""
         derived = copy.copy(self)
         derived.block_source = block_source
         derived._start_unprepared()
         return derived
 
+    def with_missing(self, missing: float) -> Self:
+        """A data set like this one, in which `missing` stands for a missing value."""
+        derived = self.derive(self.block_source)
+        derived.reading = replace(self.reading, missing=missing)
+        return derived
+
     def _start_unprepared(self) -> None:
         self.token = uuid.uuid4().hex
-        self.kept = Kept()
-        self._releases: dict[Hashable, Callable[[], None]] = {}
+        self._releases: dict[Hashable, Callable[[], object]] = {}
         weakref.finalize(self, _release, self._releases).atexit = False
 
     def add_fields(self, fields: Mapping[str, Any]) -> None:
@@ -170,12 +165,12 @@ class Dataset:
             if name in (QID, MARGIN, LOWER, UPPER) and columns >= set(column_list(given))
         }
 
-    def on_close(self, key: Hashable, release: Callable[[], None]) -> None:
+    def on_close(self, key: Hashable, release: Callable[[], object]) -> None:
+        """Call `release`, once for each `key`, when this is closed or collected. It must not hold this."""
         self._releases[key] = release
 
     def close(self) -> None:
         """Free what the workers hold. A later call would prepare the data again."""
-        self.kept = Kept()
         _release(self._releases)
 
     def __enter__(self) -> Self:
@@ -242,6 +237,6 @@ def _declared(classes: Any) -> pd.Index | None:
     return names
 
 
-def _release(releases: dict[Hashable, Callable[[], None]]) -> None:
+def _release(releases: dict[Hashable, Callable[[], object]]) -> None:
     while releases:
         releases.popitem()[1]()

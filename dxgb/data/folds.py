@@ -7,21 +7,19 @@ from typing import Protocol
 
 import numpy as np
 import pandas as pd
-from dask.task_spec import List, TaskRef
+from dask.task_spec import TaskRef
 from distributed import Client
-from tlz import identity, partition_all
 
 from dxgb.data.bins import run_starts
 from dxgb.data.block import Block, fields_in, join, scramble
 from dxgb.data.fields import GROUP, LABEL, QID
-from dxgb.data.graphs import Graph
+from dxgb.data.graphs import Graph, identity
 from dxgb.data.schema import Array, Schema
 from dxgb.data.summary import Summary
 from dxgb.data.survey import Survey, references
 from dxgb.errors import InputError
 
 _BUCKETS = 2**18  # groups are hashed into these, so that the client's memory does not grow with them
-_FAN_IN = 16
 
 
 @dataclass(frozen=True)
@@ -47,11 +45,12 @@ class Split:
     folding: Folding
     rules: Sequence[Rule]
 
-    def blocks(self, graph: Graph, found: Survey, fold: int, *, testing: bool) -> list[TaskRef]:
-        """Add the tasks that cut one fold's training or test rows out of the whole."""
+    def blocks(
+        self, graph: Graph, found: Survey, fold: int, classes: pd.Index | None, *, testing: bool
+    ) -> list[TaskRef]:
+        """Add the tasks that cut one fold's training or test rows out of the whole, with these classes."""
         compare = np.equal if testing else np.less if self.folding.time_ordered else np.not_equal
-        contents = found.summary.contents
-        schema, classes = graph.add(identity, contents.schema), contents.classes
+        schema = graph.add(identity, found.summary.contents.schema)
         shared = self.rules[0] if isinstance(self.rules[0], ByGroup) else None
         table = shared and graph.add(identity, shared)
         return [
@@ -195,10 +194,10 @@ def _check_stratifiable(summary: Summary) -> None:
 
 async def _by_group(client: Client, found: Survey, folding: Folding) -> ByGroup:
     graph = Graph()
-    level = [graph.add(count_groups, block, folding.seed) for block in _filled(found)]
-    while len(level) > 1:
-        level = [graph.add(add_counts, List(*counts)) for counts in partition_all(_FAN_IN, level)]
-    sizes = (await client.gather(graph.submit(client, level)))[0].sort_index()
+    total = graph.reduce(
+        add_counts, [graph.add(count_groups, block, folding.seed) for block in _filled(found)]
+    )
+    sizes = (await graph.submit(client, [total])[0]).sort_index()
     if len(sizes) < folding.count:
         raise InputError(
             f"{len(sizes)} groups or queries are too few for {folding.count} folds. Lower nfold."

@@ -1,8 +1,9 @@
 """One task graph for all of a data set's collections, so that what they share is computed once."""
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import Any
 
 import dask.array as da
@@ -19,12 +20,15 @@ from dxgb.data.loading import side_by_side
 from dxgb.errors import InputError
 
 Key = Any
+_FAN_IN = 16
 _MANY_CHUNKS = 256
 _TINY_CELLS = 2**17
 
 
 @dataclass
 class Graph:
+    """Tasks that dxgb builds up and then submits at once."""
+
     tasks: dict[Key, Any] = field(default_factory=dict)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -50,6 +54,15 @@ class Graph:
             "Keep them in one frame and pass the labels as a column's name, or persist that frame first."
         )
 
+    def reduce(self, function: Callable[..., Any], parts: Sequence[TaskRef], *arguments: Any) -> TaskRef:
+        """Combine `parts` in order, in a tree of tasks. `function` takes a list of them, and `arguments`."""
+        while len(parts) > 1:
+            parts = [
+                self.add(function, List(*group), *arguments)
+                for group in batched(parts, _FAN_IN, strict=False)
+            ]
+        return parts[0]
+
     def whole(self, tiles: list[TaskRef]) -> TaskRef:
         return tiles[0] if len(tiles) == 1 else self.add(side_by_side, List(*tiles))
 
@@ -71,6 +84,11 @@ class Graph:
             return True
         used = [barriers & set(cull(self.tasks, list(flatten(keys)))[0]) for keys in outputs]
         return all(used[0] <= other or other <= used[0] for other in used)
+
+
+def identity[Value](value: Value) -> Value:
+    """As a task, it puts a value on the cluster once, for many other tasks to read."""
+    return value
 
 
 def mapping(entries: Mapping[Any, Any]) -> Task:

@@ -1,79 +1,38 @@
-"""One rank's rows of a data set, and the XGBoost matrix made of them."""
+"""One rank's rows of a data set."""
 
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
-from pathlib import Path
-from typing import Any, override
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
-import xgboost
 
-from dxgb.data.bins import run_starts
-from dxgb.data.block import Block, fields_in, stack, stack_fields
-from dxgb.data.fields import LABEL, LOWER, MARGIN, QID, UPPER, WEIGHT
+from dxgb.data.block import Block, RowRange, fields_in, stack, stack_fields
+from dxgb.data.fields import LABEL
 from dxgb.data.ordering import RowOrder
 from dxgb.data.schema import Array, Recoder, Schema, Values
-from dxgb.data.spool import scratch_directory
-from dxgb.errors import InputError
 
-_BATCH_BYTES = 8 * 2**20
-_PAGE_BYTES = 32 * 2**20
-
-
-class Storage(StrEnum):
-    BINNED = "binned"
-    PAGED = "paged"  # binned, in XGBoost's external memory
-    RAW = "raw"
-
-
-class Matrix(xgboost.DMatrix):
-    """A DMatrix that shows an objective or a metric the user's base margin, whichever dxgb has set on it."""
-
-    given_margin: Array
-
-    @override
-    def get_base_margin(self) -> Array:
-        return self.given_margin.copy()
-
-
-class _BinnedMatrix(Matrix, xgboost.QuantileDMatrix):
-    pass
-
-
-class _PagedMatrix(Matrix, xgboost.ExtMemQuantileDMatrix):
-    pass
-
-
-@dataclass(frozen=True)
-class Span:
-    """Rows `start` to `stop` of a block. The first is row `position` of the whole data set."""
-
-    block: Block
-    start: int
-    stop: int
-    position: int
+BATCH_BYTES = 8 * 2**20
 
 
 class Shard:
-    """Features are read in batches and never held whole. They follow `schema`, and labels `classes`."""
+    """One rank's rows of a data set. The fields are in memory, and the features are read in batches."""
 
     def __init__(
         self,
-        spans: Sequence[Span],
+        blocks: Mapping[RowRange, Block],
         schema: Schema,
         classes: pd.Index | None,
         missing_codes: Mapping[int, int],
     ) -> None:
+        """Each block is its range's whole partition, or just that range. The rows will follow `schema`."""
         self.schema = schema
-        self.rows = sum(span.stop - span.start for span in spans)
-        self.nbytes = sum(span.block.nbytes * (span.stop - span.start) // span.block.rows for span in spans)
-        self.fields = stack_fields([fields_in(span.block, classes, span.start, span.stop) for span in spans])
-        self._spans = spans
+        self.rows = sum(len(rows) for rows in blocks)
+        self.nbytes = sum(block.nbytes * len(rows) // block.rows for rows, block in blocks.items())
+        self.fields = stack_fields(
+            [fields_in(block, classes, *rows.within(block)) for rows, block in blocks.items()]
+        )
+        self._blocks = blocks
         self._orders: list[Array] = []  # of each batch
-        self._recoders = [Recoder(schema, span.block.schema, missing_codes) for span in spans]
+        self._recoders = [Recoder(schema, block.schema, missing_codes) for block in blocks.values()]
 
     def put_similar_rows_together(self) -> None:
         """Within each batch. From here on the fields, positions and batches are in the new order."""
@@ -96,10 +55,10 @@ class Shard:
 
     def positions(self) -> Array:
         """Each row's place in the whole data set."""
-        ranges = [np.arange(span.position, span.position + span.stop - span.start) for span in self._spans]
+        ranges = [rows.offset + np.arange(rows.start, rows.stop) for rows in self._blocks]
         return self._reordered(np.concatenate(ranges)) if ranges else np.empty(0, np.int64)
 
-    def batches(self, nbytes: int = _BATCH_BYTES) -> Iterator[Values]:
+    def batches(self, nbytes: int = BATCH_BYTES) -> Iterator[Values]:
         """Only a shard in its first order can be read in batches of another size."""
         for number, values in enumerate(self._read(nbytes)):
             yield values.take(self._orders[number], axis=0) if self._orders else values
@@ -107,66 +66,13 @@ class Shard:
     def _read(self, nbytes: int) -> Iterator[Values]:
         rows = max(1, nbytes * self.rows // max(1, self.nbytes))
         pending, pending_rows = [], 0
-        for span, recode in zip(self._spans, self._recoders, strict=True):
-            for start in range(span.start, span.stop, rows):
-                pending.append(recode(span.block.values(start, min(start + rows, span.stop))))
+        for (row_range, block), recode in zip(self._blocks.items(), self._recoders, strict=True):
+            first, stop = row_range.within(block)
+            for start in range(first, stop, rows):
+                pending.append(recode(block.values(start, min(start + rows, stop))))
                 pending_rows += pending[-1].shape[0]
                 if 2 * pending_rows >= rows:
                     yield stack(pending)
                     pending, pending_rows = [], 0
         if pending:
             yield stack(pending)
-
-
-def build_matrix(
-    shard: Shard, storage: Storage, edges: Values, max_bin: int, threads: int, check: Callable[[], None]
-) -> Matrix:
-    """`check` is called between batches, and raises to stop the work."""
-    types = list(shard.schema.settled().types or ()) or None
-    common: dict[str, Any] = {"nthread": threads, "enable_categorical": True}
-    if storage is Storage.RAW:
-        matrix = Matrix(stack(list(shard.batches())), feature_types=types, **common)
-    else:
-        reference = xgboost.QuantileDMatrix(edges, feature_types=types, max_bin=max_bin, **common)
-        kind = _PagedMatrix if storage is Storage.PAGED else _BinnedMatrix
-        matrix = kind(_Batches(shard, storage, types, check), ref=reference, max_bin=max_bin, **common)
-    matrix.feature_names = list(shard.schema.names) if shard.schema.names else None
-    set_fields(matrix, shard.fields)
-    return matrix
-
-
-def set_fields(matrix: Matrix, fields: dict[str, Array]) -> None:
-    info: dict[str, Any] = {name: fields[name] for name in (LABEL, WEIGHT, LOWER, UPPER) if name in fields}
-    if QID in fields:
-        starts = run_starts(fields[QID])
-        info["group"] = np.diff(starts, append=len(fields[QID]))
-        if WEIGHT in fields:
-            info[WEIGHT] = fields[WEIGHT][starts]
-            if (uneven := np.repeat(info[WEIGHT], info["group"]) != fields[WEIGHT]).any():
-                raise InputError(
-                    f"The rows of one query have different weights, such as {fields[WEIGHT][uneven][0]:g}. "
-                    "Ranking weighs whole queries: give all rows of a query the same weight."
-                )
-    matrix.set_info(**info)
-    matrix.given_margin = fields.get(MARGIN, np.empty(0, np.float32))
-
-
-class _Batches(xgboost.DataIter):
-    def __init__(
-        self, shard: Shard, storage: Storage, types: list[str] | None, check: Callable[[], None]
-    ) -> None:
-        paged = storage is Storage.PAGED
-        prefix = Path(scratch_directory() or ".", f"dxgb-{uuid.uuid4().hex}")
-        super().__init__(cache_prefix=str(prefix) if paged else None, on_host=False)
-        self._shard, self._types, self._check = shard, types, check
-        self._nbytes = _PAGE_BYTES if paged else _BATCH_BYTES
-        self.reset()
-
-    def reset(self) -> None:
-        self._pending = self._shard.batches(self._nbytes)
-
-    def next(self, input_data: Callable[..., None]) -> bool:
-        self._check()
-        if (values := next(self._pending, None)) is not None:
-            input_data(data=values, feature_types=self._types)
-        return values is not None

@@ -22,13 +22,14 @@ from dxgb.data.loading import Reading, attach, load
 from dxgb.data.summary import Summary, merge, summarise
 from dxgb.errors import AttemptError, InputError
 
-_FAN_IN = 16
 _LOCAL_PARTITION_CELLS = 2**22
 _FEATURES = "features"
 
 
 @dataclass(frozen=True)
 class Survey:
+    """A data set's blocks on the workers, one for each partition, and what they hold."""
+
     blocks: Sequence[Future[Any]]
     summary: Summary
     points: int  # in the summary's sketch of each column
@@ -66,12 +67,8 @@ def references(futures: Sequence[Future[Any]]) -> list[TaskRef]:
 async def _summarise(
     client: Client, graph: Graph, blocks: Sequence[TaskRef], points: int, also: Mapping[str, list[TaskRef]]
 ) -> tuple[Survey, dict[str, list[Future[Any]]]]:
-    level = [graph.add(summarise, block, points) for block in blocks]
-    while len(level) > 1:
-        level = [
-            graph.add(merge, List(*level[i : i + _FAN_IN]), points) for i in range(0, len(level), _FAN_IN)
-        ]
-    futures = graph.submit(client, [*level, *blocks, *(part for parts in also.values() for part in parts)])
+    total = graph.reduce(merge, [graph.add(summarise, block, points) for block in blocks], points)
+    futures = graph.submit(client, [total, *blocks, *(part for parts in also.values() for part in parts)])
     try:
         summary = await futures[0]
     except BaseException:

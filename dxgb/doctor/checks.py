@@ -7,15 +7,15 @@ from enum import StrEnum
 
 from dask.utils import format_bytes
 
-from dxgb.cluster import scratch, station
-from dxgb.cluster.sizing import WorkerInfo
+from dxgb import scratch
+from dxgb.config import memory_fraction
 from dxgb.errors import listing
+from dxgb.protocol.workers import WorkerInfo, required_versions
 from dxgb.report.wording import counted, duration
 
 LARGE_BYTES = 2**22  # of the allreduce that is timed for speed in bulk
 _SLOW_SECONDS_A_RANK, _SLOW_BYTES_A_SECOND = 0.002, 50e6
 _LITTLE_DISK = 2**30
-_MUCH_MEMORY = 0.6  # of a worker's limit, where Dask starts to spill by default
 
 
 class Level(StrEnum):
@@ -49,7 +49,7 @@ def check_versions(ours: Mapping[str, str], others: Mapping[str, Mapping[str, st
     checks = []
     for name, version in ours.items():
         if odd := [place for place, theirs in others.items() if theirs.get(name) != version]:
-            level = Level.PROBLEM if name in station.versions() else Level.WARNING
+            level = Level.PROBLEM if name in required_versions() else Level.WARNING
             found = " or ".join(sorted({str(others[place].get(name)) for place in odd}))
             text = f"{name} is {version} here, and {found} on {named(odd)}."
             checks.append(Check(level, "versions", text, f"Install the same {name} everywhere."))
@@ -93,9 +93,10 @@ def check_memory(workers: Sequence[WorkerInfo], facts: Mapping[str, Facts]) -> l
         checks.append(
             Check(Level.PROBLEM, "memory", f"Dask has paused {named(paused)} for lack of it.", release)
         )
+    much = memory_fraction("target")
     used = {w.address: facts[w.address].memory_used / w.memory_limit for w in workers if w.memory_limit}
-    if full := [address for address, share in used.items() if share > _MUCH_MEMORY and address not in paused]:
-        text = f"Over {_MUCH_MEMORY:.0%} of the limit is already in use on {named(full)}."
+    if full := [address for address, share in used.items() if share > much and address not in paused]:
+        text = f"Over {much:.0%} of the limit is already in use on {named(full)}."
         checks.append(Check(Level.WARNING, "memory", text, release))
     promised: dict[str, int] = defaultdict(int)
     for worker in workers:

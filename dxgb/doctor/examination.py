@@ -12,10 +12,7 @@ import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, Worker
 
-from dxgb import config
-from dxgb.cluster import connection, meeting, scratch, station
-from dxgb.cluster.session import Session
-from dxgb.cluster.sizing import WorkerInfo
+from dxgb import config, scratch
 from dxgb.doctor.checks import (
     Check,
     Facts,
@@ -30,8 +27,11 @@ from dxgb.doctor.checks import (
     named,
 )
 from dxgb.doctor.exchange import take_part
+from dxgb.driver import connection
+from dxgb.driver.session import Session
 from dxgb.errors import ClusterError, DxgbError
 from dxgb.events import EventLog
+from dxgb.protocol.workers import WorkerInfo, required_versions
 from dxgb.report import summary
 
 ANSWER_SECONDS = 4
@@ -111,7 +111,7 @@ def _about(names: Sequence[str], subject: str, check: Check) -> Check:
 
 
 def _versions() -> dict[str, str]:
-    required = station.versions()
+    required = required_versions()
     rest = summary.versions().items()
     return required | {name: version for name, version in rest if name not in map(str.lower, required)}
 
@@ -132,14 +132,14 @@ async def _facts(dask_worker: Worker) -> Facts:
 async def _check_collective(session: Session, workers: Sequence[WorkerInfo]) -> Check:
     """Meet and exchange as a training does, under a lease, so that it disturbs none."""
     addresses = [worker.address for worker in workers if not (worker.leased or worker.paused)]
-    if not addresses or await session.ask("lease", session.run, addresses):
+    if not addresses or await session.try_lease(addresses):
         return Check(
             Level.WARNING, "allreduce", "Not tried: no worker was fit and free.", "Check again later."
         )
     seconds = config.timeout("connect")
     try:
         async with asyncio.timeout(seconds + ANSWER_SECONDS):
-            invitations = await meeting.invite(session, addresses)
+            invitations = await session.start_tracker(addresses)
         async with asyncio.timeout(seconds + ANSWER_SECONDS):
             calls = (_runner(session.client, a)(take_part, invitations[a], seconds) for a in addresses)
             timings = await asyncio.gather(*calls)

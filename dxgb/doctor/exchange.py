@@ -7,10 +7,10 @@ from statistics import median
 import numpy as np
 from xgboost import collective
 
-from dxgb.boosting import compat
-from dxgb.cluster.collective import Invitation, Membership
+from dxgb.collective.membership import Invitation, Membership
 from dxgb.doctor.checks import LARGE_BYTES
 from dxgb.errors import ClusterError
+from dxgb.model import messages
 
 _SMALL_BYTES = 2**10
 
@@ -21,18 +21,16 @@ async def take_part(invitation: Invitation, seconds: float) -> tuple[float, floa
 
     def exchange() -> tuple[float, float] | ClusterError:
         try:
-            with compat.messages_to(lambda _: None), membership.joined(invitation):
+            with messages.messages_to(lambda _: None), membership.joined(invitation):
                 return _time_allreduce(_SMALL_BYTES, repeats=21), _time_allreduce(LARGE_BYTES, repeats=3)
         except Exception as error:
-            return ClusterError(compat.plain_message(error)[:300])
+            return ClusterError(messages.plain_message(error)[:300])
 
     exchanging = asyncio.ensure_future(asyncio.to_thread(exchange))
     await asyncio.wait([exchanging], timeout=seconds)
     if exchanging.done():
         return exchanging.result()
-    while not exchanging.done():
-        membership.sever()
-        await asyncio.sleep(0.02)
+    await membership.sever_until(exchanging.done)
     return ClusterError(f"It did not finish within {seconds:g} s")
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -11,23 +11,37 @@ import xgboost
 from distributed import Client
 from xgboost import sklearn as local
 
-from dxgb.boosting import attributes, compat, dictionary
-from dxgb.boosting.document import to_bytes
-from dxgb.boosting.labels import check_order
-from dxgb.client import train
+from dxgb.client import submit
 from dxgb.data.alignment import lined_up
 from dxgb.data.containers import as_table
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import LABEL, MARGIN, QID, WEIGHT
+from dxgb.driver.labels import check_order
+from dxgb.driver.request import Request, datasets
 from dxgb.errors import InputError
 from dxgb.estimators import hooks
-from dxgb.estimators.results import collect, finally_, then
+from dxgb.estimators.results import collect, then
 from dxgb.estimators.whereabouts import Whereabouts
+from dxgb.events import History
+from dxgb.model import attributes, configuration, dictionary
+from dxgb.model.document import to_bytes
+from dxgb.model.params import normalise
 from dxgb.prediction import predict
+from dxgb.protocol.plan import UserCode
 
 _OWN_PARAMS = ("n_workers", "checkpoint")
 _CONNECTION = ("client", "_is_clone", "_whereabouts")
 _FIXED_BY_FIT = ("objective", "booster", "base_score", "num_class", "num_parallel_tree", "multi_strategy")
+
+
+class FitOptions(TypedDict, total=False):
+    """The keyword-only arguments of every estimator's `fit`."""
+
+    base_margin: Any
+    base_margin_eval_set: Sequence[Any] | None
+    feature_weights: Any
+    xgb_model: Any
+    verbose: bool | int | None
 
 
 class Estimator(local.XGBModel):
@@ -36,6 +50,8 @@ class Estimator(local.XGBModel):
     client: Client | None = None  # None is the current client, or else an embedded cluster for each fit
     _is_clone = False  # only noted on one that has a client
     _whereabouts: Whereabouts | None = None  # in place of the client, after pickling
+    # For scikit-learn's metadata routing, which cannot see into `**options`.
+    __metadata_request__fit = dict.fromkeys(FitOptions.__optional_keys__)
     _local: ClassVar[type[local.XGBModel]]
     _default_objective: ClassVar[str]
 
@@ -98,7 +114,7 @@ class Estimator(local.XGBModel):
     def get_xgb_params(self) -> dict[str, Any]:
         return {name: value for name, value in super().get_xgb_params().items() if name not in _OWN_PARAMS}
 
-    def predict(  # type: ignore[override, unused-ignore]
+    def predict(
         self,
         X: Any,
         *,
@@ -133,63 +149,61 @@ class Estimator(local.XGBModel):
         self,
         X: Any,
         y: Any,
-        fields: Mapping[str, Any],
-        eval_set: Any,
-        eval_fields: Mapping[str, Sequence[Any] | None],
+        dataset_options: Mapping[str, Any],
+        eval_set: Any = None,
+        sample_weight: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        eval_metric: Any = None,
+        early_stopping_rounds: int | None = None,
         *,
-        eval_metric: Any,
-        early_stopping_rounds: int | None,
-        feature_weights: Any,
-        xgb_model: Any,
-        verbose: bool | int | None,
+        eval_qid: Sequence[Any] | None = None,
+        base_margin: Any = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+        xgb_model: Any = None,
+        verbose: bool | int | None = True,
     ) -> Any:
-        """`fields` are `Dataset`'s keyword arguments. `eval_fields` has an entry for each validation set."""
+        """Every estimator's `fit`. `dataset_options` are its own keyword arguments for `Dataset`."""
         reading = {
+            MARGIN: base_margin,
             "missing": self._missing(),
             "feature_types": None
             if isinstance(X, Dataset) and self._has_own_types(X)
             else self.feature_types,
             "feature_weights": self.feature_weights if feature_weights is None else feature_weights,
         }
-        options = {name: value for name, value in {**reading, **fields}.items() if value is not None}
+        options = {name: value for name, value in {**reading, **dataset_options}.items() if value is not None}
         metrics, custom_metric = self._metrics(self.eval_metric if eval_metric is None else eval_metric)
         params = self.get_xgb_params() | {"eval_metric": metrics or None}
         if callable(self.objective):
             params["objective"] = self._default_objective
         if xgb_model is not None and params["objective"] == self._default_objective:
             del params["objective"]  # the old model's holds
-        eval_weights, made = eval_fields[WEIGHT], []
-        if any(eval_fields.get(name) is not None for name in (MARGIN, QID)):
-            X = X if isinstance(X, Dataset) else as_table(X)
-            trained_on = X if isinstance(X, Dataset) else Dataset(X, y, **options)
-            eval_weights, made = None, _with_fields(trained_on, eval_set, eval_fields)
-        history: dict[str, Any] = {}
-
-        def start(client: Client | None) -> Any:
-            return train(
-                *(client, params, X, y, options, history),
-                num_boost_round=self.get_num_boosting_rounds(),
-                xgb_model=xgb_model,
-                eval_set=made or eval_set,
-                sample_weight_eval_set=eval_weights,
-                early_stopping_rounds=(
-                    self.early_stopping_rounds if early_stopping_rounds is None else early_stopping_rounds
-                ),
-                obj=hooks.custom_objective(self.objective),
-                custom_metric=custom_metric,
-                callbacks=self.callbacks,
-                verbose_eval=verbose or False,
-                n_workers=self.n_workers,
-                checkpoint=self.checkpoint,
-            )
-
-        def close() -> None:
-            for dataset in made:
-                dataset.close()
-
+        eval_fields = {WEIGHT: sample_weight_eval_set, MARGIN: base_margin_eval_set, QID: eval_qid}
+        train, validation, temporary = datasets(X, y, sample_weight, options, eval_set, eval_fields)
+        request = Request(
+            params=normalise(params),
+            train=train,
+            rounds=self.get_num_boosting_rounds(),
+            validation=validation,
+            old_model=xgb_model,
+            early_stopping_rounds=self.early_stopping_rounds
+            if early_stopping_rounds is None
+            else early_stopping_rounds,
+            user_code=UserCode(
+                hooks.custom_objective(self.objective), custom_metric, tuple(self.callbacks or ())
+            ),
+            n_workers=self.n_workers,
+            checkpoint=self.checkpoint,
+            temporary=temporary,
+        )
+        history: History = {}
         elsewhere = self._whereabouts if self.client is None else None
         with elsewhere.client() if elsewhere else nullcontext(self.client) as client:
-            return then(finally_(lambda: start(client), close), lambda booster: self._take(booster, history))
+            return then(
+                submit(client, request, verbose or False, history),
+                lambda booster: self._take(booster, history),
+            )
 
     def _has_own_types(self, dataset: Dataset) -> bool:
         """Whether `feature_types` asks for nothing new: the data has them, or a loaded model does."""
@@ -210,7 +224,7 @@ class Estimator(local.XGBModel):
 
     def _objective(self) -> str:
         """The fitted model's."""
-        return str(compat.configuration(self.get_booster())["objective"]["name"])
+        return str(configuration.learner(self.get_booster())["objective"]["name"])
 
     def _predict(self, X: Any, iteration_range: Any, **options: Any) -> Any:
         options["iteration_range"] = (0, 0) if iteration_range is None else iteration_range
@@ -243,30 +257,6 @@ class Estimator(local.XGBModel):
         predictions = predict(self.client, self, X, output_margin=output_margin)
         rows = then(predictions, lambda found: collect(self.client, found, columns, as_classes))
         return then(rows, lambda found: float(measure(*found)))
-
-
-def _with_fields(
-    trained_on: Dataset, eval_set: Any, fields: Mapping[str, Sequence[Any] | None]
-) -> list[Dataset]:
-    """Validation sets with margins or query ids, which `train` takes only as `Dataset`s."""
-    given = {name: entries for name, entries in fields.items() if entries is not None}
-    pairs = list(eval_set or ())
-    for name, entries in given.items():
-        if (
-            isinstance(entries, Mapping)
-            or len(entries) != len(pairs)
-            or not all(isinstance(pair, tuple | list) for pair in pairs)
-        ):
-            raise InputError(
-                f"There are {len(entries)} entries of {name} for {len(pairs)} validation sets. "
-                "Give eval_set as a list of (X, y), and one entry for each."
-            )
-    return [
-        trained_on.for_validation(
-            data, {LABEL: labels} | {name: each[number] for name, each in given.items()}
-        )
-        for number, (data, labels) in enumerate(pairs)
-    ]
 
 
 def _without_local_index(predictions: Any) -> Any:

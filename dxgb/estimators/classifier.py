@@ -1,25 +1,24 @@
 """`XGBClassifier`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
 import xgboost.sklearn
-from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from dxgb.boosting import attributes, compat
 from dxgb.data.categories import class_positions
 from dxgb.data.containers import as_column
 from dxgb.data.dataset import Dataset
-from dxgb.data.fields import LABEL, MARGIN, NOUNS, WEIGHT, class_names
+from dxgb.data.fields import LABEL, NOUNS, WEIGHT, class_names
 from dxgb.data.schema import Array
 from dxgb.errors import InputError, listing
-from dxgb.estimators.base import Estimator
+from dxgb.estimators.base import Estimator, FitOptions
 from dxgb.estimators.results import map_rows, then
+from dxgb.model import attributes, configuration
+from dxgb.model.classes import ClassDecoder
 
 
 class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -55,29 +54,26 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         sample_weight_eval_set: Sequence[Any] | None = None,
         eval_metric: Any = None,
         early_stopping_rounds: int | None = None,
-        *,
-        base_margin: Any = None,
-        base_margin_eval_set: Sequence[Any] | None = None,
-        feature_weights: Any = None,
-        xgb_model: Any = None,
-        verbose: bool | int | None = True,
+        **options: Unpack[FitOptions],
     ) -> Any:
         """`X`, `y` and the per-row fields are what `train` takes. Give `classes` if `y` may lack some."""
         if classes is not None:
             # In a warm start they may name an old model's outputs, so their order counts.
-            classes = (np.unique if xgb_model is None else pd.unique)(
+            classes = (np.unique if options.get("xgb_model") is None else pd.unique)(
                 np.asarray(as_column(classes, "classes"))
             )
         elif not isinstance(X, Dataset) and not _has_several_labels(y):
             classes = "infer"
         return self._fit(
-            *(X, y, {WEIGHT: sample_weight, MARGIN: base_margin, "classes": classes}),
-            *(eval_set, {WEIGHT: sample_weight_eval_set, MARGIN: base_margin_eval_set}),
-            eval_metric=eval_metric,
-            early_stopping_rounds=early_stopping_rounds,
-            feature_weights=feature_weights,
-            xgb_model=xgb_model,
-            verbose=verbose,
+            X,
+            y,
+            {"classes": classes},
+            eval_set,
+            sample_weight,
+            sample_weight_eval_set,
+            eval_metric,
+            early_stopping_rounds,
+            **options,
         )
 
     def predict(  # type: ignore[override, unused-ignore]
@@ -91,7 +87,7 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     ) -> Any:
         """Each row's class, by the name that it had in `fit`. Lazy for Dask input, else a NumPy array."""
         margins = self._predict(X, iteration_range, output_margin=True, base_margin=base_margin)
-        labels = self._reader().labels
+        labels = self._decoder().labels
         return margins if output_margin else then(margins, lambda found: map_rows(labels, found))
 
     def predict_proba(
@@ -99,16 +95,16 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     ) -> Any:
         """An array with a column for each of `classes_`. Lazy for Dask input."""
         margins = self._predict(X, iteration_range, output_margin=True, base_margin=base_margin)
-        probabilities = self._reader().probabilities
+        probabilities = self._decoder().probabilities
         return then(margins, lambda found: map_rows(probabilities, found, as_array=True))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Accuracy."""
-        reader = self._reader()
+        decoder = self._decoder()
 
         def accuracy(margins: Array, fields: Any) -> Any:
-            truth, found = fields[LABEL], reader.positions(margins)
-            truth = _positions(reader.classes, truth) if found.ndim == 1 else truth
+            truth, found = fields[LABEL], decoder.positions(margins)
+            truth = _positions(decoder.classes, truth) if found.ndim == 1 else truth
             return accuracy_score(truth, found, sample_weight=fields.get(WEIGHT))
 
         fields = {LABEL: y, WEIGHT: sample_weight}
@@ -116,41 +112,12 @@ class XGBClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._score(accuracy, X, fields, output_margin=True, as_classes=named)
 
     def _take(self, booster: xgboost.Booster, history: dict[str, Any]) -> Self:
-        outputs = int(compat.configuration(booster)["learner_model_param"]["num_class"])
+        outputs = int(configuration.learner(booster)["learner_model_param"]["num_class"])
         self.n_classes_ = len(attributes.classes(booster) or range(max(2, outputs)))
         return super()._take(booster, history)
 
-    def _reader(self) -> MarginReader:
-        return MarginReader(self.classes_, self._objective().startswith("multi:"))
-
-
-@dataclass(frozen=True)
-class MarginReader:
-    """A model may have more outputs than there are classes. Those are left out."""
-
-    classes: Array
-    multiclass: bool
-
-    def positions(self, margins: Array) -> Array:
-        if self._is_multilabel(margins):
-            return (margins > 0).astype(np.int64)
-        return np.asarray(self._by_class(margins).argmax(axis=1))
-
-    def labels(self, margins: Array) -> Array:
-        positions = self.positions(margins)
-        return positions if self._is_multilabel(margins) else np.asarray(self.classes[positions])
-
-    def probabilities(self, margins: Array) -> Array:
-        return np.asarray(
-            expit(margins) if self._is_multilabel(margins) else softmax(self._by_class(margins), 1)
-        )
-
-    def _is_multilabel(self, margins: Array) -> bool:
-        return margins.ndim == 2 and not self.multiclass
-
-    def _by_class(self, margins: Array) -> Array:
-        columns = margins if self.multiclass else np.column_stack([np.zeros_like(margins), margins])
-        return columns[:, : len(self.classes)]
+    def _decoder(self) -> ClassDecoder:
+        return ClassDecoder(self.classes_, self._objective().startswith("multi:"))
 
 
 def _positions(classes: Array, labels: Array) -> Array:

@@ -1,21 +1,21 @@
 """`XGBRanker`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import xgboost.sklearn
 
-from dxgb.boosting import compat
-from dxgb.boosting.metrics import Scorer, metric_names
-from dxgb.boosting.old_model import objective_params
-from dxgb.boosting.recipe import normalise
 from dxgb.data.containers import as_column, as_table
 from dxgb.data.dataset import Dataset
-from dxgb.data.fields import LABEL, MARGIN, QID, WEIGHT, encode_fields
+from dxgb.data.fields import LABEL, QID, encode_fields
 from dxgb.data.schema import Array
 from dxgb.errors import InputError
-from dxgb.estimators.base import Estimator
+from dxgb.estimators.base import Estimator, FitOptions
+from dxgb.model import configuration
+from dxgb.model.metrics import Scorer, metric_names
+from dxgb.model.old_model import objective_params
+from dxgb.model.params import normalise
 
 
 class XGBRanker(Estimator):
@@ -39,17 +39,13 @@ class XGBRanker(Estimator):
         group: Any = None,
         qid: Any = None,
         sample_weight: Any = None,
-        base_margin: Any = None,
         eval_set: Any = None,
         eval_group: Sequence[Any] | None = None,
         eval_qid: Sequence[Any] | None = None,
         sample_weight_eval_set: Sequence[Any] | None = None,
-        base_margin_eval_set: Sequence[Any] | None = None,
         eval_metric: Any = None,
         early_stopping_rounds: int | None = None,
-        feature_weights: Any = None,
-        xgb_model: Any = None,
-        verbose: bool | int | None = True,
+        **options: Unpack[FitOptions],
     ) -> Any:
         """Name each row's query with `qid` or a column "qid", or give the queries' sizes as `group`."""
         if not str(self.objective).startswith("rank:"):
@@ -62,13 +58,16 @@ class XGBRanker(Estimator):
         if eval_group is not None:
             eval_qid = [_query_ids(None, None, sizes) for sizes in eval_group]
         return self._fit(
-            *(X, y, {QID: _query_ids(X, qid, group), WEIGHT: sample_weight, MARGIN: base_margin}),
-            *(eval_set, {QID: eval_qid, WEIGHT: sample_weight_eval_set, MARGIN: base_margin_eval_set}),
-            eval_metric=eval_metric,
-            early_stopping_rounds=early_stopping_rounds,
-            feature_weights=feature_weights,
-            xgb_model=xgb_model,
-            verbose=verbose,
+            X,
+            y,
+            {QID: _query_ids(X, qid, group)},
+            eval_set,
+            sample_weight,
+            sample_weight_eval_set,
+            eval_metric,
+            early_stopping_rounds,
+            eval_qid=eval_qid,
+            **options,
         )
 
     def score(self, X: Any, y: Any = None, qid: Any = None) -> Any:
@@ -83,7 +82,7 @@ class XGBRanker(Estimator):
         fields, _ = encode_fields(columns, 0, as_classes=False)
         order = np.argsort(fields[QID], stable=True)
         names, custom_metric = self._metrics(self.eval_metric)
-        own = objective_params(compat.configuration(self.get_booster())) | {
+        own = objective_params(configuration.learner(self.get_booster())) | {
             "eval_metric": names or None,
             "nthread": 1,
         }

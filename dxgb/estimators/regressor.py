@@ -1,14 +1,14 @@
 """`XGBRegressor`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import xgboost.sklearn
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from dxgb.data.fields import LABEL, MARGIN, WEIGHT
-from dxgb.estimators.base import Estimator
+from dxgb.data.fields import LABEL, WEIGHT
+from dxgb.estimators.base import Estimator, FitOptions
 
 
 class XGBRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -34,22 +34,19 @@ class XGBRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         sample_weight_eval_set: Sequence[Any] | None = None,
         eval_metric: Any = None,
         early_stopping_rounds: int | None = None,
-        *,
-        base_margin: Any = None,
-        base_margin_eval_set: Sequence[Any] | None = None,
-        feature_weights: Any = None,
-        xgb_model: Any = None,
-        verbose: bool | int | None = True,
+        **options: Unpack[FitOptions],
     ) -> Any:
         """`X`, `y` and the per-row fields are what `train` takes."""
         return self._fit(
-            *(X, y, {WEIGHT: sample_weight, MARGIN: base_margin}),
-            *(eval_set, {WEIGHT: sample_weight_eval_set, MARGIN: base_margin_eval_set}),
-            eval_metric=eval_metric,
-            early_stopping_rounds=early_stopping_rounds,
-            feature_weights=feature_weights,
-            xgb_model=xgb_model,
-            verbose=verbose,
+            X,
+            y,
+            {},
+            eval_set,
+            sample_weight,
+            sample_weight_eval_set,
+            eval_metric,
+            early_stopping_rounds,
+            **options,
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:

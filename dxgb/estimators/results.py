@@ -12,12 +12,12 @@ from dask.base import is_dask_collection
 from dask.dataframe.utils import make_meta
 from distributed import Client
 
-from dxgb.cluster import connection
-from dxgb.cluster.supply import Supply
 from dxgb.data.block import join
 from dxgb.data.dataset import Dataset
 from dxgb.data.fields import LABEL, check_filled
 from dxgb.data.schema import Array
+from dxgb.driver import connection
+from dxgb.driver.loading import load
 
 
 def then(result: Any, step: Callable[[Any], Any]) -> Any:
@@ -28,24 +28,6 @@ def then(result: Any, step: Callable[[Any], Any]) -> Any:
         return await following if iscoroutine(following) else following
 
     return later() if iscoroutine(result) else step(result)
-
-
-def finally_(start: Callable[[], Any], clean_up: Callable[[], None]) -> Any:
-    """Call `clean_up` when `start()`, or the coroutine that it returns, has ended in any way."""
-
-    async def later() -> Any:
-        try:
-            return await result
-        finally:
-            clean_up()
-
-    result: Any = None
-    try:
-        result = start()
-    finally:
-        if not iscoroutine(result):
-            clean_up()
-    return later() if iscoroutine(result) else result
 
 
 def map_rows(function: Callable[[Array], Array], values: Any, *, as_array: bool = False) -> Any:
@@ -80,10 +62,9 @@ def collect(client: Client | None, predictions: Any, fields: Mapping[str, Any], 
     async def gather(client: Client) -> tuple[Array, dict[str, Array]]:
         with Dataset(table, classes="infer" if as_classes else None) as dataset:
             dataset.add_fields(fields)
-            supply = Supply(client, dataset, "validation", 0)
-            await supply.load()
-            contents = supply.summary.contents
-            block = join(await client.gather(supply.survey.blocks), 0, contents.schema, contents.classes)
+            loaded = await load(client, dataset, points=0)
+            contents = loaded.summary.contents
+            block = join(await client.gather(loaded.survey.blocks), 0, contents.schema, contents.classes)
         arrays = block.read_fields()
         if block.classes is not None:
             arrays[LABEL] = np.array(block.classes.tolist())[arrays[LABEL].astype(np.intp)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from distributed import Client
 
-from dxgb.cluster.connection import current_client
+from dxgb.driver.connection import current_client
 from dxgb.errors import ClusterError
 
 _CONNECT_SECONDS = 10

@@ -11,17 +11,17 @@ import xgboost
 from dask.base import is_dask_collection
 from distributed import Client
 
-from dxgb.boosting import attributes, dictionary
-from dxgb.boosting.document import to_bytes
-from dxgb.boosting.model_files import last_round, load_model, missing_value
-from dxgb.cluster.connection import current_client
 from dxgb.data import tables
 from dxgb.data.containers import as_column, as_table, has_index
 from dxgb.data.dataset import Dataset, column_list
 from dxgb.data.fields import MARGIN, NOUNS
 from dxgb.data.graphs import Graph
 from dxgb.data.schema import Schema, match_columns
+from dxgb.driver.connection import current_client
 from dxgb.errors import InputError, listing
+from dxgb.model import attributes, dictionary
+from dxgb.model.document import to_bytes
+from dxgb.model.files import last_round, load_model, missing_value
 from dxgb.prediction.lazy import Lazy
 from dxgb.prediction.partition import MarginColumns, Predictor, predict_partition
 

@@ -13,6 +13,7 @@ from dask.dataframe.utils import make_meta
 from dask.delayed import Delayed
 from distributed import Client
 
+from dxgb.data.graphs import identity
 from dxgb.data.loading import side_by_side
 from dxgb.prediction.partition import Predictor, predict_partition
 
@@ -21,6 +22,8 @@ _GRAPH_BYTES = 8 * 2**20  # a larger model goes to the scheduler once, and not w
 
 @dataclass(frozen=True)
 class Lazy:
+    """One call of `predict` on a Dask collection. `shape` is that of one row's result."""
+
     predictor: Predictor
     table: Any
     margin: Any
@@ -35,7 +38,7 @@ class Lazy:
         with dask.config.set(
             {"distributed.admin.large-graph-warning-threshold": 2 * len(self.predictor.raw) + 2**30}
         ):
-            return self._map(dask.delayed(client.submit(_same, self.predictor, key=name)))
+            return self._map(dask.delayed(client.submit(identity, self.predictor, key=name)))
 
     def _map(self, model: Delayed) -> Any:
         spread = self._over_frame if isinstance(self.table, dd.DataFrame) else self._over_array
@@ -69,10 +72,6 @@ class Lazy:
             align_arrays=False,
             meta=np.empty((0,) * len(axes), np.float32),
         )
-
-
-def _same(predictor: Predictor) -> Predictor:
-    return predictor
 
 
 def _predict_tiles(tiles: list[Any], margin: Any, predictor: Predictor, fixed: tuple[Any, ...]) -> Any:

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from dxgb.boosting import compat
-from dxgb.boosting.document import from_bytes
 from dxgb.data import tables
 from dxgb.data.containers import has_index, plain
 from dxgb.data.fields import MARGIN, NOUNS
 from dxgb.data.schema import Array, Recoder, Schema, Values
 from dxgb.data.sparsity import Sparsity, as_trained
 from dxgb.errors import InputError
+from dxgb.model import configuration, messages
+from dxgb.model.document import from_bytes
 
 _EXPLANATIONS = ("pred_leaf", "pred_contribs", "pred_interactions")
 
@@ -43,7 +43,7 @@ class Predictor:
         except (xgboost.core.XGBoostError, ValueError) as error:
             rounds = booster.num_boosted_rounds()
             raise InputError(
-                f"The model, of {rounds} rounds, cannot predict that: {compat.plain_message(error)}"
+                f"The model, of {rounds} rounds, cannot predict that: {messages.plain_message(error)}"
             ) from None
 
     def __call__(self, table: Any, margin: Any, options: dict[str, Any], threads: int) -> Array:
@@ -51,7 +51,7 @@ class Predictor:
             if self._booster is None:
                 self._booster = from_bytes(self.raw)
                 self._booster.set_param({"nthread": threads})
-                self._linear = compat.is_linear(self._booster)
+                self._linear = configuration.is_linear(self._booster)
         values, schema = tables.encode(table, self.missing)
         values = Recoder(self.schema, schema)(values)
         margin = None if margin is None else tables.numbers(plain(margin, NOUNS[MARGIN]))

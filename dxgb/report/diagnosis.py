@@ -7,9 +7,10 @@ from statistics import fmean, median_low
 
 from dask.utils import format_bytes
 
+from dxgb.config import memory_fraction
 from dxgb.errors import listing
 from dxgb.events import Phase
-from dxgb.report.record import Rank, RunRecord
+from dxgb.report.record import RankRecord, RunRecord
 from dxgb.report.wording import counted, duration
 
 _LEAST_SECONDS = 0.5  # nobody minds less
@@ -18,7 +19,6 @@ _WIND_DOWN_SECONDS = 5
 _SLOWER = 1.5
 _MORE_DATA = 1.2
 _COMMUNICATING_SHARE = 1 / 3
-_MEMORY_SHARE = 0.8  # where Dask pauses a worker by default
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,9 @@ def _restarts(record: RunRecord, now: float) -> Iterator[Finding]:
 
 def _memory_pressure(record: RunRecord) -> Iterator[Finding]:
     ranks = [rank for attempt in record.attempts for rank in attempt.ranks.values()]
-    tight = [rank for rank in ranks if 0 < _MEMORY_SHARE * rank.share.memory_limit <= rank.peak_memory]
+    tight = [
+        rank for rank in ranks if 0 < memory_fraction("pause") * rank.share.memory_limit <= rank.peak_memory
+    ]
     if tight:
         worst = max(tight, key=lambda rank: rank.peak_memory / rank.share.memory_limit)
         workers = tuple(dict.fromkeys(rank.share.address for rank in tight))
@@ -205,7 +207,7 @@ def _between_ranks(record: RunRecord, wall: float) -> Iterator[Finding]:
             yield replace(worst, text=f"{worst.text} That cost {_cost(seconds, wall)}.", seconds=seconds)
 
 
-def _in_attempt(ranks: list[Rank]) -> list[Finding | None]:
+def _in_attempt(ranks: list[RankRecord]) -> list[Finding | None]:
     """Each round goes at the pace of its slowest rank."""
     if len(ranks) < 2:
         return []
@@ -222,7 +224,7 @@ def _in_attempt(ranks: list[Rank]) -> list[Finding | None]:
     ]
 
 
-def _load(rank: Rank, others: list[Rank], typical: Callable[[list[int]], float]) -> float:
+def _load(rank: RankRecord, others: list[RankRecord], typical: Callable[[list[int]], float]) -> float:
     """Its data as a multiple of the others'. Sparse shares of equal rows can differ in bytes."""
     return max(
         rank.share.rows / max(1, typical([other.share.rows for other in others])),
@@ -230,7 +232,7 @@ def _load(rank: Rank, others: list[Rank], typical: Callable[[list[int]], float])
     )
 
 
-def _straggler(slowest: Rank, others: list[Rank], work: float, expected: float) -> Finding | None:
+def _straggler(slowest: RankRecord, others: list[RankRecord], work: float, expected: float) -> Finding | None:
     if not 0 < _SLOWER * expected < work:
         return None
     seconds, threads = work - expected, median_low(rank.share.threads for rank in others)
@@ -247,7 +249,7 @@ def _straggler(slowest: Rank, others: list[Rank], work: float, expected: float) 
     )
 
 
-def _imbalance(slowest: Rank, ranks: list[Rank], work: float) -> Finding | None:
+def _imbalance(slowest: RankRecord, ranks: list[RankRecord], work: float) -> Finding | None:
     load, share = _load(slowest, ranks, fmean), slowest.share
     if load <= _MORE_DATA:
         return None
@@ -263,7 +265,7 @@ def _imbalance(slowest: Rank, ranks: list[Rank], work: float) -> Finding | None:
     )
 
 
-def _too_many_workers(ranks: list[Rank]) -> Finding | None:
+def _too_many_workers(ranks: list[RankRecord]) -> Finding | None:
     # What even the busiest rank waits for is the exchange itself, not a slower peer.
     busiest = min(ranks, key=lambda rank: rank.waiting)
     share = busiest.waiting / (busiest.computing + busiest.waiting or 1)

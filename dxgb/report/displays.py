@@ -3,6 +3,7 @@
 import sys
 import threading
 from importlib import import_module
+from typing import Protocol
 
 from rich.console import Console
 from rich.live import Live
@@ -10,13 +11,19 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dxgb.report.progress import Display, Standing, say
-from dxgb.report.wording import printable, score_texts
+from dxgb.report.standing import Standing
+from dxgb.report.wording import printable, say, score_texts
 
 _FIRST_LINE_SECONDS = 5
-_LONGEST_GAP_SECONDS = 600
+_LONGEST_PAUSE_SECONDS = 600
 # Two live displays would draw over each other, so runs in other threads print plain lines meanwhile.
 _terminal = threading.Lock()
+
+
+class Display(Protocol):
+    def show(self, standing: Standing, now: float) -> None: ...
+
+    def close(self, last_words: str) -> None: ...
 
 
 def open_display() -> Display:
@@ -86,7 +93,7 @@ class _Lines:
     def show(self, standing: Standing, now: float) -> None:
         elapsed = now - standing.started
         if elapsed >= self._due:
-            self._due = elapsed + min(2 * elapsed, _LONGEST_GAP_SECONDS)
+            self._due = elapsed + min(2 * elapsed, _LONGEST_PAUSE_SECONDS)
             reason = "" if standing.held_up_by else standing.waiting_for(now)  # the log has the run's own
             say("  ".join([f"dxgb: {standing.summary(now)}", *score_texts(standing.scores), reason]).rstrip())
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from fsspec.core import url_to_fs
 
-from dxgb.drafts import real_path, replacing
 from dxgb.errors import InputError
+from dxgb.io.drafts import real_path, replacing
 from dxgb.report.page import render
 from dxgb.report.summary import FORMAT, Json
 

@@ -103,7 +103,7 @@ def _short(label: str) -> str:
     return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
 
 
-def _with_gaps(values: Sequence[float | None]) -> list[float]:
+def _with_nans(values: Sequence[float | None]) -> list[float]:
     return [math.nan if value is None else value for value in values]
 
 
@@ -166,7 +166,7 @@ def _rank_blocks(rank: Json) -> Iterator[Block]:
             max(0, rank[key][sample] - (rank[key][sample - 1] if sample else 0))
             for key in ("binning", "margins", "computing", "waiting")
         )
-        # A report leaves out the round in hand, which would show as a gap.
+        # A report leaves out the round in hand, which would show as a break.
         loop = drawn_until or end - computing - waiting
         drawn_until = end if computing or waiting else drawn_until
         if binning:
@@ -180,7 +180,7 @@ def _rank_blocks(rank: Json) -> Iterator[Block]:
 
 
 def _by_round(plot: Any, rounds: Json, values: Sequence[float | None], color: str) -> Any:
-    source = {"round": rounds["numbers"], "value": _with_gaps(values)}
+    source = {"round": rounds["numbers"], "value": _with_nans(values)}
     line = plot.line("round", "value", source=source, color=color, line_width=2 if len(values) < 1000 else 1)
     if len(values) <= 30:
         plot.scatter("round", "value", source=line.data_source, color=color, size=4)
@@ -219,7 +219,7 @@ def _importance(shares: Mapping[str, float | None]) -> Any:
     # The numbers keep shortened names apart.
     labels = [f"{place}. {_short(name)}" for place, name in enumerate(shares, 1)]
     plot = _figure(height=70 + 18 * len(labels), y_range=labels[::-1], x_axis_label="share of the total gain")
-    source = {"label": labels, "feature": list(shares), "share": _with_gaps(list(shares.values()))}
+    source = {"label": labels, "feature": list(shares), "share": _with_nans(list(shares.values()))}
     plot.hbar(y="label", right="share", height=0.7, source=source, color=COLORS[_COMPUTING])
     plot.add_tools(HoverTool(tooltips=[("feature", "@feature"), ("share", "@share{0.0%}")], visible=False))
     plot.x_range.start = 0

@@ -38,19 +38,19 @@ class Span:
 
 
 @dataclass
-class Rank:
+class RankRecord:
     share: RankShare
     samples: list[tuple[float, RankStatus]] = field(default_factory=list)
-    _gap: float = 0.0
+    _interval: float = 0.0
 
     def add(self, time: float, status: RankStatus) -> None:
         """Keep the latest status, and a bounded number of evenly spaced earlier ones."""
         kept = self.samples
-        if len(kept) > 1 and kept[-1][0] - kept[-2][0] < self._gap:
+        if len(kept) > 1 and kept[-1][0] - kept[-2][0] < self._interval:
             kept = kept[:-1]
         if len(kept) >= _MOST_SAMPLES:
             kept = kept[::2]
-            self._gap = (time - kept[0][0]) / len(kept)
+            self._interval = (time - kept[0][0]) / len(kept)
         self.samples = [*kept, (time, status)]
 
     @property
@@ -74,15 +74,15 @@ class Rank:
 
 
 @dataclass
-class Attempt:
+class AttemptRecord:
     number: int
     start: float
     first_round: int
     workers: int
-    ranks: dict[str, Rank]
+    ranks: dict[str, RankRecord]
 
     @property
-    def reporting_ranks(self) -> list[Rank]:
+    def reporting_ranks(self) -> list[RankRecord]:
         return [rank for rank in self.ranks.values() if rank.status]
 
 
@@ -114,7 +114,7 @@ class RunRecord:
         self.data: events.DataSurveyed | None = None
         self.phases: list[Span] = []
         self.waits: list[Span] = []
-        self.attempts: list[Attempt] = []
+        self.attempts: list[AttemptRecord] = []
         self.failures: list[Failure] = []
         self.rounds: dict[int, events.RoundFinished] = {}
         self.setbacks: list[Span] = []  # each from the last progress before a failure to boosting again
@@ -138,8 +138,10 @@ class RunRecord:
             case events.DataSurveyed():
                 self.data = event
             case events.AttemptStarted():
-                ranks = {share.address: Rank(share) for share in event.ranks}
-                self.attempts.append(Attempt(event.attempt, time, event.first_round, event.workers, ranks))
+                ranks = {share.address: RankRecord(share) for share in event.ranks}
+                self.attempts.append(
+                    AttemptRecord(event.attempt, time, event.first_round, event.workers, ranks)
+                )
             case events.RankReported() if self.attempts and event.attempt == self.attempts[-1].number:
                 self.attempts[-1].ranks[event.address].add(time, event.status)
             case events.RoundFinished():

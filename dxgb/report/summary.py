@@ -12,7 +12,7 @@ from typing import Any
 
 from dxgb.events import Phase, RoundFinished
 from dxgb.report.diagnosis import diagnose
-from dxgb.report.record import Attempt, Rank, RunRecord, Span, computing_seconds
+from dxgb.report.record import AttemptRecord, RankRecord, RunRecord, Span, computing_seconds
 
 Json = dict[str, Any]
 
@@ -82,7 +82,7 @@ def _spans(key: str, spans: Sequence[Span], now: float) -> list[Json]:
 
 
 def _workers(record: RunRecord) -> list[Json]:
-    by_address: dict[str, list[Rank]] = {}
+    by_address: dict[str, list[RankRecord]] = {}
     for attempt in record.attempts:
         for address, rank in attempt.ranks.items():
             by_address.setdefault(address, []).append(rank)
@@ -90,7 +90,7 @@ def _workers(record: RunRecord) -> list[Json]:
     return [_worker(ranks, address in lost) for address, ranks in by_address.items()]
 
 
-def _worker(ranks: list[Rank], lost: bool) -> Json:
+def _worker(ranks: list[RankRecord], lost: bool) -> Json:
     """Times add up over the attempts. Its share and standing are those of its last attempt."""
     status = ranks[-1].status
     return asdict(ranks[-1].share) | {
@@ -109,7 +109,7 @@ def _worker(ranks: list[Rank], lost: bool) -> Json:
     }
 
 
-def _attempt(attempt: Attempt) -> Json:
+def _attempt(attempt: AttemptRecord) -> Json:
     return {
         "number": attempt.number,
         "start": attempt.start,
@@ -119,7 +119,7 @@ def _attempt(attempt: Attempt) -> Json:
     }
 
 
-def _history(rank: Rank) -> Json:
+def _history(rank: RankRecord) -> Json:
     samples = rank.samples
     return {
         "address": rank.share.address,

@@ -1,6 +1,7 @@
 """Figures and outside text, as people should read them."""
 
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -67,3 +68,7 @@ def score_texts(scores: Scores) -> list[str]:
         for name, metrics in scores.items()
         for metric, value in metrics.items()
     ]
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -17,7 +17,7 @@ from dxgb.errors import ClusterError, check_count
 from dxgb.yarn.application import POLL_SECONDS, owned
 from dxgb.yarn.follower import Follower
 from dxgb.yarn.hadoop import connect
-from dxgb.yarn.request import Request, check_options
+from dxgb.yarn.request import ApplicationRequest, check_options
 from dxgb.yarn.spec import build_spec
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class YarnCluster(Cluster):
         **options: Any,
     ) -> None:
         check_options(options)
-        self._request = Request(environment=str(environment), n_workers=n_workers, **options)
+        self._request = ApplicationRequest(environment=str(environment), n_workers=n_workers, **options)
         spec = build_spec(self._request)
         self._target = self._request.n_workers
         self._following: asyncio.Task[None] | None = None

@@ -13,7 +13,7 @@ _RETRY_SECONDS = 60
 
 
 @dataclass
-class Orders:
+class Changes:
     add: int = 0
     kill: list[str] = field(default_factory=list)
     retire: int = 0  # connected workers, whose data must move first
@@ -31,13 +31,13 @@ class Fleet:
 
     def review(
         self, containers: Sequence[skein.model.Container], connected: Collection[str], now: float
-    ) -> Orders:
+    ) -> Changes:
         """`containers` are all there have been. `connected` names those whose worker the scheduler has."""
         if set(connected) - set(self._last_seen):
             self._failed_starts, self._next_request = 0, 0
         self._last_seen.update(dict.fromkeys(connected, now))
 
-        orders = Orders()
+        orders = Changes()
         for container in containers:
             if str(container.state) == "FAILED" and container.id not in self._mourned:
                 self._mourned.add(container.id)

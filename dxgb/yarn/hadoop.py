@@ -27,7 +27,7 @@ class _Deadlines:
         return super()._call(method, request, seconds)  # type: ignore[misc]
 
 
-class _Master(_Deadlines, skein.ApplicationClient):  # type: ignore[misc]
+class _MasterClient(_Deadlines, skein.ApplicationClient):  # type: ignore[misc]
     pass
 
 
@@ -61,7 +61,7 @@ class Hadoop:
             return self._driver.application_report(application_id)
 
     def master(self, report: skein.model.ApplicationReport) -> skein.ApplicationClient:
-        return _Master(f"{report.host}:{report.port}", report.id, self.credentials)
+        return _MasterClient(f"{report.host}:{report.port}", report.id, self.credentials)
 
     def kill(self, application_id: str) -> None:
         """Also removes the application's uploaded files. One that has ended keeps its status."""

@@ -20,7 +20,7 @@ _OF_DASK_YARN = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ApplicationRequest:
     """The driver's container holds skein's application master, the Dask scheduler and the job."""
 
     environment: str
@@ -50,7 +50,7 @@ class Request:
 
 
 def check_options(names: Iterable[str]) -> None:
-    known = [each.name for each in fields(Request)]
+    known = [each.name for each in fields(ApplicationRequest)]
     for name in names:
         if name not in known:
             remedy = _OF_DASK_YARN.get(name, f"Choose among {listing(known, len(known))}")

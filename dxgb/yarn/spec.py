@@ -11,14 +11,14 @@ import yaml
 
 from dxgb.errors import InputError
 from dxgb.yarn.plan import PLAN_FILE, WORKER_SERVICE, Plan
-from dxgb.yarn.request import ARCHIVES, Request, is_url, mebibytes
+from dxgb.yarn.request import ARCHIVES, ApplicationRequest, is_url, mebibytes
 
 # skein takes CLASSPATH away, and libhdfs needs it.
 _PRELUDE = """\
 set -e
 container=$PWD
 mkdir -p work tmp
-export TMPDIR=$container/tmp PYTHONUNBUFFERED=1 PYTHONHASHSEED=6640 MALLOC_TRIM_THRESHOLD_=65536
+export TMPDIR=$container/tmp PYTHONUNBUFFERED=1 PYTHONHASHSEED=6640
 if hadoop=$(PATH=${HADOOP_HOME:-$HADOOP_COMMON_HOME}/bin:$PATH command -v hadoop); then
     export CLASSPATH=$("$hadoop" classpath --glob)
 fi"""
@@ -31,7 +31,7 @@ export PATH=${python%/*}:$PATH"""
 
 
 def build_spec(
-    request: Request, job: Sequence[str] | None = None, *, attached: bool = True
+    request: ApplicationRequest, job: Sequence[str] | None = None, *, attached: bool = True
 ) -> skein.ApplicationSpec:
     """Values go into the scripts, quoted. In skein's `env` they would meet a shell unquoted."""
     python, files = _environment(request.environment)

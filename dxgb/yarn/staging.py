@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fsspec.implementations.local import LocalFileSystem
 
-from dxgb.data.files.locations import File, find_files, locate
-from dxgb.data.files.writing import Output
 from dxgb.errors import InputError
+from dxgb.io.locations import File, find_files, locate
+from dxgb.io.writing import Output
 from dxgb.report.files import holds_something_else
 from dxgb.yarn.request import is_url
 

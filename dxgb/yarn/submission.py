@@ -10,8 +10,8 @@ import skein
 from fsspec.implementations.local import LocalFileSystem
 
 from dxgb.config import timeout
-from dxgb.drafts import replacing
 from dxgb.errors import ClusterError
+from dxgb.io.drafts import replacing
 from dxgb.yarn.application import POLL_SECONDS, Application, owned
 from dxgb.yarn.follower import Follower
 from dxgb.yarn.hadoop import Hadoop

@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dxgb.cli import main
-from dxgb.commands.predict import predict
-from dxgb.commands.train import train
+from dxgb.cli.predict import predict
+from dxgb.cli.train import train
 from dxgb.errors import ClusterError, InputError
 from dxgb.report.summary import FORMAT
 from dxgb.yarn import YarnCluster, hadoop
 from dxgb.yarn.plan import PLAN_FILE, Plan
-from dxgb.yarn.request import Request
+from dxgb.yarn.request import ApplicationRequest
 from dxgb.yarn.spec import build_spec
 
 TRAIN = ["train", "data.csv", "--label", "y"]
@@ -114,7 +114,7 @@ def test_a_report_may_replace_an_older_report():
 def test_no_text_is_interpreted_by_the_shell(tmp_path_factory, value, arguments):
     archive = tmp_path_factory.mktemp("archive") / "env.zip"
     archive.touch()
-    request = Request(environment=str(archive), env={"python": value}, files=[f"hdfs:///x{value}"])
+    request = ApplicationRequest(environment=str(archive), env={"python": value}, files=[f"hdfs:///x{value}"])
     container = tmp_path_factory.mktemp("container")
     script = build_spec(request, arguments).master.script
     assert run_script(script, container, '#!/bin/sh\nprintf %s "$python"').decode() == value

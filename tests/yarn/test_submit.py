@@ -28,7 +28,7 @@ def test_a_script_runs_as_it_would_here(yarn):
 import hashlib, json, os, sys
 from pathlib import Path
 import distributed, helper
-from dxgb.cluster.connection import current_client
+from dxgb.driver.connection import current_client
 
 client = current_client(None)
 workers = client.scheduler_info()["workers"].values()

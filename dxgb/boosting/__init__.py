@@ -1,1 +1,0 @@
-"""What a rank runs, and the model files that go in and come out."""

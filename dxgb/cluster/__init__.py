@@ -1,1 +1,0 @@
-"""Which workers run the ranks, and what happens when one is lost."""

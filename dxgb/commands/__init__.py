@@ -1,1 +1,0 @@
-"""One module a command. Each imports Dask and XGBoost lazily, so that `--help` is quick."""

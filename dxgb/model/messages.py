@@ -1,0 +1,34 @@
+"""What XGBoost prints, and the text of its errors."""
+
+import ctypes
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import xgboost
+
+_LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+_COLLECTIVE_SOURCE = re.compile(r"src/collective/|/collective/\w+\.h|\[(comm|loop|socket|tracker)\.(cc|h):")
+
+
+def is_collective_error(error: BaseException) -> bool:
+    """XGBoost has one error type. Only its text tells a lost peer from a fault of this rank."""
+    return isinstance(error, xgboost.core.XGBoostError) and bool(_COLLECTIVE_SOURCE.search(str(error)))
+
+
+def plain_message(text: object) -> str:
+    """XGBoost's message without its time, its place in the source and its stack trace."""
+    message = str(text).partition("Stack trace:")[0]
+    return " ".join(re.sub(r"\[\d\d:\d\d:\d\d\] |WARNING: |/\S+:\d+: ", "", message).split())
+
+
+@contextmanager
+def messages_to(receive: Callable[[str], None]) -> Iterator[None]:
+    """Take what XGBoost would print on this thread."""
+    callback = _LOG_CALLBACK(lambda message: receive(message.decode(errors="replace")))
+    library = xgboost.core._LIB  # type: ignore[attr-defined]
+    library.XGBRegisterLogCallback(callback)
+    try:
+        yield
+    finally:
+        library.XGBRegisterLogCallback(library.callback)

@@ -1,0 +1,1 @@
+"""What runs in the scheduler's process: the plugin, with its leases, trackers and watch on the workers."""
