@@ -56,9 +56,7 @@ def planning():
     ]
     total = sum(partition.rows for partition in partitions)
     began = time.perf_counter()
-    choose_workers(
-        workers, {}, Workload(total, 28 * total, True, 28, 28 * 256, 1, 6, 100, 112 * total), None, True
-    )
+    choose_workers(workers, {}, Workload(total, 28 * total, True, 28, 28 * 256, 1, 6, 100, 112 * total), None)
     place(partitions, [worker.address for worker in workers])
     print(f"planning for 1,000 workers and 100,000 partitions: {time.perf_counter() - began:.2f} s")
 

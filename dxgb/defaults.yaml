@@ -7,10 +7,12 @@ dxgb:
     silence: 20s          # a worker that shows no sign of life for this long is given up
     scheduler: 30s        # a scheduler that answers nothing for this long ends the run
     connect: 10s          # for the ranks to connect to the tracker and to each other
+    gpu: 5 minutes        # for a rank on a GPU to hear from its peers in one exchange
     replacement: 10s      # for a nanny to replace a lost worker, before the run goes on without it
   restarts: 5             # failed attempts in a row, with no new round finished, before a run gives up
   tracker:
     host: null            # where workers reach the tracker; null tries the scheduler's addresses
     port: 0               # its port on the scheduler's machine; 0 takes a free one
   worker-port: 0          # where each rank listens for its peers: a port, or a range such as "9100:9107"
+  predict-device: null    # where predict runs, such as "cuda"; null is the model's own device
   clean-up: true          # remove dead workers' scratch folders before each run

@@ -19,7 +19,7 @@ from dxgb.worker.meter import Meter
 
 def sum_until_a_peer_ends(rank, port, ranks, ending, outcomes):
     try:
-        with Membership().joined(Invitation(("127.0.0.1", port), ranks, rank, 20)):
+        with Membership().joined(Invitation(("127.0.0.1", port), ranks, rank, 20, 600)):
             for number in range(1, 100):
                 if (rank, number) == (1, 5):
                     time.sleep(0.05)  # the others are then blocked in a read

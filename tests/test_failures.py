@@ -2,13 +2,17 @@
 
 import asyncio
 import errno
+import os
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from unittest.mock import patch
 
 import dask.array
 import psutil
@@ -17,11 +21,12 @@ import xgboost
 from distributed import Client, Event, wait
 
 import dxgb
+from dxgb.collective import sockets
 from dxgb.driver import attempt
 from dxgb.events import AttemptFailed, AttemptStarted, RoundFinished, Waiting
 from dxgb.protocol import calls
 from dxgb.scheduler.tracker import Tracker
-from tests.clusters import leftovers, of_kind, recorded_events, start_cluster, wait_until
+from tests.clusters import leftovers, of_kind, patched_on, recorded_events, start_cluster, wait_until
 from tests.faults import AtRounds, paced, raise_at
 from tests.samples import BINARY, assert_same_model, binary, chunked, oracle
 
@@ -144,6 +149,35 @@ def test_sockets_that_others_open_while_a_rank_joins_are_left_alone(client):
     with pytest.raises(BusinessError):
         train(client, obj=fail, n_workers=4)
     assert set(client.run(use_them).values()) == {(b"intact", 0)}
+
+
+def test_ranks_meet_and_part_with_only_what_macos_offers(client):
+    """There a socket's inode is 0, SO_ACCEPTCONN is refused, and a connection cannot be reset as on Linux."""
+
+    def without_inodes(fstat):
+        def status(descriptor):
+            found = fstat(descriptor)
+            return os.stat_result((found[0], 0, *found[2:])) if stat.S_ISSOCK(found.st_mode) else found
+
+        return status
+
+    imitations = [
+        (os, "fstat", without_inodes),
+        (socket, "SO_ACCEPTCONN", lambda _: 0xFFFF),
+        (sockets, "_IS_LINUX", lambda _: False),
+    ]
+    with ExitStack() as stack:
+        for owner, name, wrap in imitations:
+            stack.enter_context(patched_on(client, None, owner, name, wrap))
+            stack.enter_context(
+                patch.object(owner, name, wrap(getattr(owner, name)))
+            )  # the scheduler is here
+        with pytest.raises(BusinessError):
+            train(client, obj=fail_on_last_rank)
+        with dask.config.set({"dxgb.tracker.port": free_port()}):
+            assert_same_model(train(client), expected(), FEATURES)
+        assert_same_model(train(client), expected(), FEATURES)
+        wait_until(lambda: not leftovers(client))
 
 
 def test_ctrl_c_frees_the_workers(client):

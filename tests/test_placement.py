@@ -83,16 +83,16 @@ def test_small_data_gets_one_rank_that_borrows_only_idle_threads_of_its_own_quot
         WorkerInfo("container", "host", 1, processors="own"),
         WorkerInfo("far", "other", 1, processors="shared"),
     ]
-    (rank,) = choose_workers(workers, {"b": 1}, workload(5000, 28), None, True)
+    (rank,) = choose_workers(workers, {"b": 1}, workload(5000, 28), None)
     assert (rank.worker.address, [lender.address for lender in rank.lenders], rank.threads) == ("b", ["a"], 2)
-    assert len(choose_workers(workers, {}, workload(10**8, 28), None, True)) == 5
-    assert [rank.threads for rank in choose_workers(workers, {}, workload(5000, 28), 3, True)] == [1, 1, 1]
+    assert len(choose_workers(workers, {}, workload(10**8, 28), None)) == 5
+    assert [rank.threads for rank in choose_workers(workers, {}, workload(5000, 28), 3)] == [1, 1, 1]
 
 
 def test_data_too_large_for_one_worker_is_spread_whatever_the_cost():
     workers = [WorkerInfo(name, "host", 1, 2**30, "shared") for name in "ab"]
-    assert len(choose_workers(workers, {}, workload(100_000, 600), None, True)) == 1
-    assert len(choose_workers(workers, {}, workload(500_000, 600), None, True)) == 2
+    assert len(choose_workers(workers, {}, workload(100_000, 600), None)) == 1
+    assert len(choose_workers(workers, {}, workload(500_000, 600), None)) == 2
 
 
 def test_the_restart_budget_is_renewed_by_progress_alone():

@@ -1,6 +1,7 @@
 """One rank's membership of a Rabit collective, which another thread can end at any moment."""
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,6 @@ from dxgb.collective import sockets
 
 _LEAVE_SECONDS = 2
 _SEVER_SECONDS = 30
-_SLOWEST_ROUND_SECONDS = 7 * 24 * 3600  # dxgb tells slow from dead, so XGBoost must not give up
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Invitation:
     ranks: tuple[sockets.Address, ...]  # where each listens
     rank: int
     patience: float  # seconds without an answer from a peer's host, before the link counts as cut
+    exchange_seconds: float  # that XGBoost waits for a peer in one exchange
 
 
 class Membership:
@@ -45,7 +46,7 @@ class Membership:
             "dmlc_worker_port": invitation.ranks[invitation.rank][1],
             "dmlc_task_id": f"{invitation.rank:08d}",
             "dmlc_retry": 1,
-            "dmlc_timeout": _SLOWEST_ROUND_SECONDS,
+            "dmlc_timeout": math.ceil(invitation.exchange_seconds),
         }
         try:
             with self._opening_sockets():

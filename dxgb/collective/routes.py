@@ -35,8 +35,12 @@ def survey_ports(ports: range) -> tuple[list[int], int]:
         with suppress(OSError), socket.socket() as trial:
             trial.bind(("", port))
             free.append(port)
-    states = [
-        (each.laddr.port, each.status) for each in psutil.net_connections("tcp") if each.laddr.port in ports
-    ]
+    if len(free) == len(ports):
+        return free, 0
+    try:
+        connections = psutil.net_connections("tcp")
+    except psutil.AccessDenied:  # macOS lists them only for root
+        return free, 0
+    states = [(each.laddr.port, each.status) for each in connections if each.laddr.port in ports]
     held = {port for port, state in states if state != psutil.CONN_TIME_WAIT}
     return free, len({port for port, _ in states} - held - set(free))

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from dxgb.errors import AttemptError
 
 _LIBC = ctypes.CDLL(None)
+_IS_LINUX = sys.platform == "linux"
 _PROBE_SECONDS = 2
 _SO_PEERNAME = 28
 # Of Linux's tcp_info: unanswered retransmissions and probes, and milliseconds since data and since an ACK.
@@ -68,7 +69,7 @@ def all_ends() -> set[Ends]:
 
 def sever(wanted: set[Ends]) -> None:
     for view in _among(wanted):
-        if sys.platform == "linux":
+        if _IS_LINUX:
             # Connecting to the unspecified family resets both ends. Python cannot spell that address.
             _LIBC.connect(view.fileno(), bytes(16), 16)
         with suppress(OSError):
@@ -86,6 +87,7 @@ def keep_probing(wanted: set[Ends], patience: float) -> None:
     """A peer's kernel answers these probes however slow its rank is."""
     count = min(127, 1 + int(patience / _PROBE_SECONDS))
     options = {"TCP_KEEPIDLE": _PROBE_SECONDS, "TCP_KEEPINTVL": _PROBE_SECONDS, "TCP_KEEPCNT": count}
+    options["TCP_KEEPALIVE"] = _PROBE_SECONDS  # macOS's name for the first
     for view in _among(wanted):
         with suppress(OSError):
             view.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -137,7 +139,7 @@ def _peer(view: socket.socket) -> Address | None:
     with suppress(OSError):
         host, port, *_ = view.getpeername()
         return host, port
-    if sys.platform == "linux":  # which names the peer of a socket that is still connecting in another way
+    if _IS_LINUX:  # which names the peer of a socket that is still connecting in another way
         size, place = (16, slice(4, 8)) if view.family == socket.AF_INET else (28, slice(8, 24))
         with suppress(OSError):
             address = view.getsockopt(socket.SOL_SOCKET, _SO_PEERNAME, size)

@@ -48,6 +48,9 @@ def plain(given: Any, noun: str, *, may_be_lazy: bool = True) -> Any:
         return dd.from_delayed(parts, meta=meta, verify_meta=False)
     if isinstance(given, pd.DataFrame | pd.Series | dd.DataFrame | dd.Series | da.Array):
         return given
+    if (library := type(given).__module__.partition(".")[0]) in ("cupy", "cupyx", "cudf"):
+        # Rows are checked, summarised and binned on the host, whichever device trains on them.
+        return plain(given.to_pandas() if library == "cudf" else given.get(), noun)
     if hasattr(given, "tocsr"):
         return given
     if isinstance(given, pd.Index | pd.api.extensions.ExtensionArray | range | array.array):

@@ -92,9 +92,9 @@ def attach(block: Block, reading: Reading, spans: Mapping[str, Sequence[Sequence
 def side_by_side(tiles: Sequence[Any]) -> Any:
     if len(tiles) == 1:
         return tiles[0]
+    tiles = [plain(tile, "features") for tile in tiles]
     if hasattr(tiles[0], "tocsr"):
         return scipy.sparse.hstack([tile.tocsr() for tile in tiles], "csr")
-    tiles = [plain(tile, "features") for tile in tiles]
     return pd.concat(tiles, axis=1) if isinstance(tiles[0], pd.DataFrame) else np.hstack(tiles)
 
 

@@ -104,7 +104,9 @@ class Attempt:
 
     async def start_tracker(self) -> Mapping[str, Invitation]:
         """Each worker's invitation to the collective. A lone rank needs none."""
-        return await self._session.start_tracker(self._addresses) if len(self._addresses) > 1 else {}
+        if len(self._addresses) == 1:
+            return {}
+        return await self._session.start_tracker(self._addresses, self._spec.plan.on_gpu)
 
     async def boost(self, invitations: Mapping[str, Invitation]) -> None:
         """Return when the rounds are complete, or earlier if an attempt on more workers would end sooner."""

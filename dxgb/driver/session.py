@@ -27,6 +27,7 @@ _BEAT_SECONDS = 0.5
 _LATE_SECONDS = 1.5
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 8
+_A_WEEK = 7 * 24 * 3600
 _DEMAND = 10  # an adaptive cluster adds a thread for about this many tasks of unknown length
 _WIND_DOWN_SECONDS = 5
 
@@ -160,9 +161,8 @@ class Session:
         """Wait until the workers that `choose` picks are free, and lease them until the attempt ends."""
         began, limit = time.monotonic(), config.timeout("start")
         while True:
-            if not await self.refresh():
+            if not (await self.refresh() and (ranks := choose(list(self.workers.values())))):
                 raise AttemptError("every worker left the cluster")
-            ranks = choose(list(self.workers.values()))
             wanted = [*rank.addresses for rank in ranks]
             if not (taken := await self.try_lease(wanted)):
                 return ranks
@@ -177,9 +177,9 @@ class Session:
                 )
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def start_tracker(self, addresses: Sequence[str]) -> dict[str, Invitation]:
+    async def start_tracker(self, addresses: Sequence[str], on_gpu: bool = False) -> dict[str, Invitation]:
         """Each worker's invitation to a new collective. The scheduler stops the tracker with the attempt."""
-        network, deadline = _network(), time.monotonic() + config.timeout("start")
+        network, deadline = _network(on_gpu), time.monotonic() + config.timeout("start")
         while True:
             try:
                 return await self.call_scheduler(
@@ -253,7 +253,7 @@ def waiting_for_paused(addresses: Iterable[str]) -> str:
     return f"Waiting for {listing(addresses)}, which Dask has paused for lack of memory."
 
 
-def _network() -> Network:
+def _network(on_gpu: bool) -> Network:
     setting = str(config.setting("worker-port") or 0)
     first, _, last = setting.partition(":")
     if not (first.isdecimal() and (last or first).isdecimal() and int(first) <= int(last or first)):
@@ -263,5 +263,7 @@ def _network() -> Network:
         tracker_port=int(config.setting("tracker.port")),
         worker_ports=range(int(first), int(last or first) + 1) if int(first) else range(0),
         connect_seconds=config.timeout("connect"),
+        # dxgb tells slow from dead and frees a rank by breaking its sockets. It cannot break NCCL's wait.
+        exchange_seconds=config.timeout("gpu") if on_gpu else _A_WEEK,
         silence_seconds=config.timeout("silence"),
     )

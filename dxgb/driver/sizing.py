@@ -125,20 +125,29 @@ def choose_workers(
     held: Mapping[str, int],
     work: Workload,
     count: int | None,
-    may_borrow: bool,
 ) -> list[RankWorkers]:
     """`held` counts the rows that each worker has. With `count` None, the cost model picks."""
-    ordered = sorted(workers, key=lambda w: (w.leased, w.paused, w.busy, -held.get(w.address, 0), w.address))
+    ordered = _by_preference(workers, held)
     plain = [RankWorkers(worker) for worker in ordered]
     if count is not None:
         return plain[:count]
-    options = [
-        ranks[:size]
-        for ranks in (plain, _by_host(ordered) if may_borrow else plain)
-        for size in _counts(len(ranks))
-    ]
+    options = [ranks[:size] for ranks in (plain, _by_host(ordered)) for size in _counts(len(ranks))]
     fitting = [ranks for ranks in options if fits(ranks, work)] or [plain]
     return min(fitting, key=lambda ranks: expected_seconds(ranks, work, held))
+
+
+def choose_gpu_workers(
+    workers: Sequence[WorkerInfo], held: Mapping[str, int], gpus: Mapping[str, str | None], count: int | None
+) -> list[RankWorkers]:
+    """One rank for each GPU, or for `count` of them, since NCCL lets no two ranks share one."""
+    by_gpu: dict[str | None, WorkerInfo] = {}
+    for worker in _by_preference(workers, held):
+        by_gpu.setdefault(gpus.get(worker.address), worker)
+    return [RankWorkers(worker) for gpu, worker in by_gpu.items() if gpu is not None][:count]
+
+
+def _by_preference(workers: Sequence[WorkerInfo], held: Mapping[str, int]) -> list[WorkerInfo]:
+    return sorted(workers, key=lambda w: (w.leased, w.paused, w.busy, -held.get(w.address, 0), w.address))
 
 
 def expected_seconds(ranks: Sequence[RankWorkers], work: Workload, held: Mapping[str, int]) -> float:

@@ -8,12 +8,20 @@ from contextlib import contextmanager
 import xgboost
 
 _LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+_NCCL_UNUSABLE = re.compile(r"Failed to load NCCL|NCCL version too old|compiled with NCCL|same CUDA device")
 _COLLECTIVE_SOURCE = re.compile(r"src/collective/|/collective/\w+\.h|\[(comm|loop|socket|tracker)\.(cc|h):")
 
 
 def is_collective_error(error: BaseException) -> bool:
     """XGBoost has one error type. Only its text tells a lost peer from a fault of this rank."""
-    return isinstance(error, xgboost.core.XGBoostError) and bool(_COLLECTIVE_SOURCE.search(str(error)))
+    if not isinstance(error, xgboost.core.XGBoostError) or is_nccl_unusable(error):
+        return False
+    return bool(_COLLECTIVE_SOURCE.search(str(error)))
+
+
+def is_nccl_unusable(error: BaseException) -> bool:
+    """Whether XGBoost cannot join GPUs on this worker at all, which no other attempt would change."""
+    return isinstance(error, xgboost.core.XGBoostError) and bool(_NCCL_UNUSABLE.search(str(error)))
 
 
 def plain_message(text: object) -> str:

@@ -11,6 +11,7 @@ import xgboost
 from dask.base import is_dask_collection
 from distributed import Client
 
+from dxgb import config
 from dxgb.data import tables
 from dxgb.data.containers import as_column, as_table, has_index
 from dxgb.data.dataset import Dataset, column_list
@@ -19,7 +20,7 @@ from dxgb.data.graphs import Graph
 from dxgb.data.schema import Schema, match_columns
 from dxgb.driver.connection import current_client
 from dxgb.errors import InputError, listing
-from dxgb.model import attributes, dictionary
+from dxgb.model import attributes, configuration, dictionary
 from dxgb.model.document import to_bytes
 from dxgb.model.files import last_round, load_model, missing_value
 from dxgb.prediction.lazy import Lazy
@@ -72,7 +73,9 @@ def predict(
     says_what_zeros_are = missing is not None and math.isnan(missing)
     missing = missing_value(model, booster) if missing is None else missing
     sparsity = None if says_what_zeros_are or missing == 0 else attributes.sparsity(booster)
-    predictor = Predictor(to_bytes(booster), schema, missing, sparsity)
+    own_device = getattr(model, "device", None) or configuration.learner(booster)["generic_param"]["device"]
+    device = config.setting("predict-device") or own_device
+    predictor = Predictor(to_bytes(booster), schema, missing, sparsity, str(device))
     margin = _checked_margin(base_margin, table)
     table = _model_columns(table, schema, margin)
     found = current_client(client)

@@ -26,13 +26,21 @@ class Predictor:
     Dask takes it for a small object, and so brings it to the partitions and not them to it.
     """
 
-    def __init__(self, raw: bytes, schema: Schema, missing: float | None, sparsity: Sparsity | None) -> None:
-        self.raw, self.schema, self.missing, self.sparsity = raw, schema, missing, sparsity
+    def __init__(
+        self, raw: bytes, schema: Schema, missing: float | None, sparsity: Sparsity | None, device: str
+    ) -> None:
+        self.raw, self.schema, self.missing, self.sparsity, self.device = (
+            raw,
+            schema,
+            missing,
+            sparsity,
+            device,
+        )
         self._booster: xgboost.Booster | None = None
         self._parsing = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self.raw, self.schema, self.missing, self.sparsity)
+        return Predictor, (self.raw, self.schema, self.missing, self.sparsity, self.device)
 
     def shape(self, booster: xgboost.Booster, options: dict[str, Any]) -> tuple[int, ...]:
         """Of one row's result. XGBoost refuses bad options here, before any task runs."""
@@ -50,7 +58,7 @@ class Predictor:
         with self._parsing:
             if self._booster is None:
                 self._booster = from_bytes(self.raw)
-                self._booster.set_param({"nthread": threads})
+                self._booster.set_param({"nthread": threads, "device": self.device})
                 self._linear = configuration.is_linear(self._booster)
         values, schema = tables.encode(table, self.missing)
         values = Recoder(self.schema, schema)(values)
@@ -68,7 +76,8 @@ class Predictor:
     def _predict(
         self, booster: xgboost.Booster, values: Values, margin: Any, options: dict[str, Any], threads: int
     ) -> Array:
-        if self._linear or any(options[name] for name in _EXPLANATIONS):
+        # In place, XGBoost predicts no linear model or explanation, nor on a GPU from rows on the host.
+        if self._linear or self.device != "cpu" or any(options[name] for name in _EXPLANATIONS):
             matrix = xgboost.DMatrix(values, base_margin=margin, nthread=threads)
             return booster.predict(matrix, validate_features=False, **options)
         return np.asarray(

@@ -24,6 +24,7 @@ class Network:
     tracker_port: int  # 0 for any
     worker_ports: range  # empty for any
     connect_seconds: float
+    exchange_seconds: float
     silence_seconds: float
 
 
@@ -61,7 +62,13 @@ class Trackers:
                 (route.own_host, ports.get(address, route.free_port)) for address, route in routes.items()
             )
             return {
-                address: Invitation((route.tracker_host, tracker.port), ranks, rank, network.silence_seconds)
+                address: Invitation(
+                    (route.tracker_host, tracker.port),
+                    ranks,
+                    rank,
+                    network.silence_seconds,
+                    network.exchange_seconds,
+                )
                 for rank, (address, route) in enumerate(routes.items())
             }
         raise ClusterError(

@@ -20,7 +20,7 @@ from dxgb.errors import AttemptError
 from dxgb.protocol import calls
 from dxgb.protocol.attempt import AttemptSpec, RankReport, ShardId, ShardSpec, Stage
 from dxgb.protocol.workers import required_versions
-from dxgb.worker import allocator
+from dxgb.worker import allocator, gpu
 from dxgb.worker.rank import Rank
 from dxgb.worker.shards import ShardCache
 
@@ -61,6 +61,9 @@ class DxgbWorkerPlugin(WorkerPlugin):
         keys = self.shards.reserve(shards, anew=any(not rank.ended for rank in list(self.working)))
         self.ranks[spec.name] = Rank(spec, self._runs.get(spec.run), self.shards, self._lives)
         return keys
+
+    async def find_gpu(self, device: str) -> str | None:
+        return await asyncio.to_thread(gpu.find_gpu, device)
 
     async def find_route(self, host: str, port: int, seconds: float) -> routes.Route | str:
         return await asyncio.to_thread(routes.probe, host, port, seconds)

@@ -7,8 +7,6 @@ from itertools import accumulate
 from typing import Any
 
 import cloudpickle
-import numpy as np
-import xgboost
 
 from dxgb.data.matrix import Matrix, build_matrix
 from dxgb.data.schema import Array
@@ -16,7 +14,6 @@ from dxgb.data.shard import Shard
 from dxgb.data.spool import scratch_directory
 from dxgb.errors import ClusterError
 from dxgb.events import Phase
-from dxgb.model import configuration
 from dxgb.protocol.attempt import AttemptSpec
 from dxgb.protocol.plan import UserCode
 from dxgb.worker.margins import ModelSoFar
@@ -54,8 +51,6 @@ def prepare(
     """`check` is called often, and raises to stop the work."""
     plan = spec.plan
     with meter.phase(Phase.BINNING):
-        if plan.on_gpu:
-            _check_gpu(plan.params["device"])
         if train.matrix is None:
             _check_disk(spec.disk_bytes)
             if spec.reorder:
@@ -86,21 +81,6 @@ def _within_budget(shards: Iterable[Shard]) -> list[Shard]:
     ordered = sorted(shards, key=lambda shard: shard.nbytes)
     totals = accumulate(shard.nbytes for shard in ordered)
     return [shard for shard, total in zip(ordered, totals, strict=True) if total <= RESIDENT_VALIDATION_BYTES]
-
-
-def _check_gpu(device: str) -> None:
-    """XGBoost would fall back to the CPU with no more than a warning."""
-    try:
-        with xgboost.config_context(verbosity=0):
-            probe = xgboost.train({"device": device}, xgboost.DMatrix(np.zeros((1, 1)), [0]), 1)
-        found = configuration.learner(probe)["generic_param"]["device"] != "cpu"
-    except xgboost.core.XGBoostError:
-        found = False
-    if not found:
-        raise ClusterError(
-            f'device is "{device}", but XGBoost finds no GPU on the worker. Start one worker for each GPU, '
-            'with a CUDA build of XGBoost, or set device to "cpu".'
-        )
 
 
 def _check_disk(nbytes: int) -> None:

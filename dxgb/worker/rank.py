@@ -13,6 +13,7 @@ from distributed.core import error_message
 
 from dxgb.collective.membership import Invitation, Membership
 from dxgb.data.block import Block, RowRange
+from dxgb.errors import ClusterError
 from dxgb.model import messages
 from dxgb.protocol.attempt import AttemptSpec, RankReport, RankResult, ShardId, ShardSpec, Stage
 from dxgb.protocol.rounds import Segment
@@ -67,6 +68,12 @@ class Rank:
         except BaseException as error:
             if isinstance(error, _StoppedError | PeerLostError) or messages.is_collective_error(error):
                 self._result = RankResult(broken=messages.plain_message(error) or "it was stopped")
+            elif messages.is_nccl_unusable(error):
+                failure = ClusterError(
+                    f"XGBoost cannot use NCCL on a worker: {messages.plain_message(error)[:300]} Give each "
+                    "worker its own GPU and the NCCL that the xgboost package requires, or pass n_workers=1."
+                )
+                self._result = RankResult(error=_pickled(failure))
             else:
                 self._result = RankResult(error=_pickled(error))
             traceback.clear_frames(error.__traceback__)

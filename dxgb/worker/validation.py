@@ -99,6 +99,9 @@ class Validation:
             nonlocal applied
             before = (start, 0) if self._plan.reweights else (self.margins, applied)
             applied = grower.booster.num_boosted_rounds()
-            return add_margins(grower.booster, self._shard.batches(), before[0], (before[1], applied))
+            # On a GPU each batch becomes a DMatrix, which would talk to peers with other numbers of batches.
+            return self._peers.alone(
+                add_margins, grower.booster, self._shard.batches(), before[0], (before[1], applied)
+            )
 
         return advance
