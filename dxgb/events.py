@@ -22,6 +22,8 @@ def add_scores(history: History, scores: Scores) -> None:
 
 
 class Phase(StrEnum):
+    """A part of a run whose time is measured and reported separately."""
+
     CLEAN_UP = "clean-up"
     LOADING = "loading"
     WAITING = "waiting for workers"
@@ -38,7 +40,7 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True)
 class RankShare:
-    """What one rank was given."""
+    """The rows, threads and memory that one rank was given."""
 
     address: str
     rows: int
@@ -62,12 +64,17 @@ class RankStatus:
 
 @dataclass(frozen=True)
 class Event:
+    """Something that happened in a run, with the time at which the client learnt of it."""
+
     time: float = field(default_factory=time.time, kw_only=True)
 
 
 @dataclass(frozen=True)
 class RunStarted(Event):
-    """Always first. `params` and `checkpoint` are as the user gave them, credentials and all."""
+    """The run has started. This is always the first event.
+
+    `params` and `checkpoint` have not been redacted, so they may hold credentials.
+    """
 
     params: Mapping[str, Any]
     rounds: int
@@ -76,7 +83,9 @@ class RunStarted(Event):
 
 @dataclass(frozen=True)
 class PhaseStarted(Event):
-    """A phase lasts until the next starts or the run ends, and may come several times.
+    """The run has entered a phase, which lasts until the next one starts or the run ends.
+
+    A phase may come several times.
 
     MARGINS and VALIDATION happen within BINNING and BOOSTING, as do the ranks' CHECKPOINTS:
     `RankStatus.seconds` tells them apart.
@@ -87,6 +96,8 @@ class PhaseStarted(Event):
 
 @dataclass(frozen=True)
 class DataSurveyed(Event):
+    """The data has been loaded, and its size is known."""
+
     rows: int
     features: int
     partitions: int
@@ -96,7 +107,10 @@ class DataSurveyed(Event):
 
 @dataclass(frozen=True)
 class AttemptStarted(Event):
-    """Rounds from `first_round` on that an earlier attempt reported are done again."""
+    """An attempt has started on these ranks.
+
+    If an earlier attempt reported rounds from `first_round` on, they are done again.
+    """
 
     attempt: int
     first_round: int
@@ -106,7 +120,7 @@ class AttemptStarted(Event):
 
 @dataclass(frozen=True)
 class RankReported(Event):
-    """Comes about once a second for each rank, and when it ends."""
+    """A rank has sent its status. Each does so about once a second, and when it ends."""
 
     attempt: int
     address: str
@@ -115,7 +129,11 @@ class RankReported(Event):
 
 @dataclass(frozen=True)
 class RoundFinished(Event):
-    """Arrives in batches, so use `seconds`, not `time`. It is 0 for a round read from a checkpoint."""
+    """A round has finished, with these validation scores.
+
+    These events arrive in batches, so time a round by `seconds` and not by `time`. `seconds` is 0 for a round
+    that was read from a checkpoint.
+    """
 
     round: int
     seconds: float
@@ -131,6 +149,8 @@ class Waiting(Event):
 
 @dataclass(frozen=True)
 class AttemptFailed(Event):
+    """An attempt has been cut short, as by the loss of a worker."""
+
     attempt: int
     workers: tuple[str, ...]  # the lost ones
     cause: str
@@ -145,7 +165,7 @@ class Notice(Event):
 
 @dataclass(frozen=True)
 class RunEnded(Event):
-    """Always last, also after an error or an interruption."""
+    """The run has ended. This is always the last event, even after an error or an interruption."""
 
     model: xgboost.Booster | None
     error: BaseException | None

@@ -143,7 +143,10 @@ def _clean(folder: Path, dry_run: bool, lockless: bool = False) -> Freed:
 
 @contextmanager
 def _holding(lock: Path, *, exclusive: bool) -> Iterator[None]:
-    """Take a lock as Dask does, or raise at once. Dask's own class would create it and follow links."""
+    """Hold a lock as Dask does, or raise at once if it is taken.
+
+    Dask's own lock class would create the file and follow links.
+    """
     access, kind = (os.O_RDWR, fcntl.LOCK_EX) if exclusive else (os.O_RDONLY, fcntl.LOCK_SH)
     descriptor = os.open(lock, access | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
@@ -165,7 +168,10 @@ def _dead_with_free_lock(folder: Path) -> bool:
 
 
 def _dead_without_lock(folder: Path) -> bool:
-    """Live folders have no lock either when locking is off or has failed, so this needs other signs."""
+    """Whether a folder that has no lock shows every other sign that its worker is dead.
+
+    A live worker's folder has no lock either, if locking is off or has failed.
+    """
     status = folder.lstat()
     made_by_dask = stat.S_IMODE(status.st_mode) == stat.S_IRWXU or (folder / "storage").is_dir()
     return (
@@ -179,7 +185,10 @@ def _dead_without_lock(folder: Path) -> bool:
 
 
 def _may_use(process: psutil.Process, folder: Path, changed: float) -> bool:
-    """An idle worker holds nothing open, so any Python that is old enough to have made the folder counts."""
+    """Whether one of this user's processes may be using the folder.
+
+    An idle worker holds nothing open, so any Python that is old enough to have made the folder counts.
+    """
     with suppress(psutil.Error):
         if process.uids().effective != os.geteuid():
             return False

@@ -12,7 +12,10 @@ from dxgb.model.view import EarlyStopping, ModelView
 
 
 class Scoreboard:
-    """Takes each fold's rounds. A round is finished when every fold has had it."""
+    """Collects the folds' scores and stops early on their mean.
+
+    A round counts as finished when every fold has had it.
+    """
 
     def __init__(self, request: Request, folds: int, log: EventLog) -> None:
         self._planned, self._patience, self._log = request.rounds, request.early_stopping_rounds, log

@@ -31,6 +31,8 @@ _MEMORY_SHARE = 1 / 3  # of a worker's limit, that the folds which wait for thei
 
 @dataclass
 class _Fold:
+    """One fold's training and test data, and its model so far."""
+
     number: int
     train: Dataset
     test: Dataset
@@ -109,7 +111,10 @@ class CrossValidation:
 
 
 class _Source:
-    """The whole data. The folds load it as they load themselves, so a run gets over any loss of it."""
+    """The whole data set, from which the folds are cut.
+
+    Each fold loads it while loading itself, so a run recovers from losing any of it.
+    """
 
     def __init__(self, client: Client, request: Request, folding: Folding) -> None:
         self._client, self._request, self._folding = client, request, folding
@@ -139,7 +144,10 @@ class _Source:
             )
 
     def _classes(self, whole: Summary) -> pd.Index | None:
-        """Numbered classes are counted on all rows, since a fold may lack the last."""
+        """Return the classes that all folds share, or None if the labels are not classes.
+
+        Numbered classes are counted on all rows, since a fold may lack the last one.
+        """
         params, extents = self._request.params, [extent for extent in whole.extents if extent.rows]
         uncounted = str(params.get("objective")).startswith("multi:") and "num_class" not in params
         ends = [*(extent.label_range or (-1,)) for extent in extents]

@@ -1,1 +1,1 @@
-"""From the collections that users bring to the matrices that XGBoost reads."""
+"""Turning the collections that users bring into the matrices that XGBoost reads."""

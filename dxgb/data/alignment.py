@@ -17,14 +17,14 @@ def hash_index(index: pd.Index) -> Array:
 
 
 def lined_up(name: str, column: Any, table: Any) -> Any:
-    """A local field in the order of the local features."""
+    """Return a local field with its rows in the order of the local features."""
     if not (has_index(table) and has_index(column)) or table.index.equals(column.index):
         return column
     return _reordered(name, column, _plain(table.index), _plain, None)
 
 
 def in_order_of(hashes: Array, name: str, column: Any, partition: int) -> Any:
-    """A field in the order of a block, which has only the hashes of its index."""
+    """Return a field with its rows in the order of a block, given the `hashes` (rows,) of its index."""
     if not has_index(column):
         return column
     return _reordered(name, column, pd.Index(hashes), lambda index: pd.Index(hash_index(index)), partition)
@@ -38,7 +38,7 @@ def _reordered(
     unique = len(wanted) == len(found) and found.is_unique and wanted.is_unique
     if not unique or (order := found.get_indexer(wanted)).min() < 0:
         raise _unpaired(name, partition, "is not that of the features, or is in another order")
-    # A new frame or `reset_index` gives this index to rows in any order, so it identifies none.
+    # A new frame or `reset_index` numbers rows 0, 1, 2, ... in any order, so that index identifies none.
     counting = keys(pd.RangeIndex(len(found)))
     if counting.equals(wanted) or counting.equals(found):
         raise _unpaired(
@@ -48,7 +48,10 @@ def _reordered(
 
 
 def _plain(index: pd.Index) -> pd.Index:
-    """Levels and intervals are looked up by rules of their own."""
+    """Return an index that is looked up by equality alone.
+
+    pandas looks up the levels of a MultiIndex, and intervals, by rules of their own.
+    """
     return index.astype(object) if isinstance(index, pd.IntervalIndex) else index.to_flat_index()
 
 

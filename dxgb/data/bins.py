@@ -19,8 +19,9 @@ _SIGN = np.uint32(2**31)
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """Points ordered by column, then value. Each carries the weight of the rows up to the next one.
+    """A weighted summary of each column's values, as three arrays of shape (points,).
 
+    The points are ordered by column, then by value. Each carries the weight of the rows up to the next point.
     A column's smallest and largest values are always among its points.
     """
 
@@ -30,11 +31,15 @@ class Sketch:
 
 
 def resolution(max_bin: int) -> int:
-    """Points to keep for each column, enough that merging blurs the edges by a fraction of a bin."""
+    """The number of points to keep for each column.
+
+    It is enough that merging blurs the edges by only a fraction of a bin.
+    """
     return 4 * max(256, max_bin)
 
 
 def sketch(values: Values, weights: Array | None, points: int) -> Sketch:
+    """Summarise `values` (rows, columns), with `weights` (rows,), in at most `points` for each column."""
     if weights is not None and not weights.all():
         values, weights = values[weights > 0], weights[weights > 0]
     if not all(values.shape):
@@ -50,6 +55,7 @@ def sketch(values: Values, weights: Array | None, points: int) -> Sketch:
 
 
 def merge(sketches: Sequence[Sketch], points: int) -> Sketch:
+    """Combine sketches of the same columns into one, with at most `points` for each column."""
     if len(sketches) == 1:
         return sketches[0]
     # A few columns at a time, so that the work stays in the processor's cache.
@@ -61,7 +67,9 @@ def merge(sketches: Sequence[Sketch], points: int) -> Sketch:
 
 
 def prune(sketch: Sketch, points: int) -> Sketch:
-    """At most `points` for each column, at even steps of weight. A column with fewer keeps them all.
+    """Thin a sketch to at most `points` for each column, at even steps of weight.
+
+    A column with fewer points keeps them all.
 
     A step is the column's weight over `points - 1`. The first point whose middle lies in each step is kept,
     as is the last point; each takes over the weight of those dropped after it. With `points=4`, a step is 3:
@@ -94,7 +102,9 @@ def prune(sketch: Sketch, points: int) -> Sketch:
 
 
 def edge_table(sketch: Sketch, max_bin: int, schema: Schema, sources: Sequence[int]) -> Values:
-    """A sparse table whose columns hold each bin's smallest value. XGBoost cuts at exactly those.
+    """Return a sparse table of shape (bins, columns) that holds each bin's smallest value.
+
+    XGBoost cuts at exactly those values when it gets the table as a reference.
 
     `sources` gives, for each column of `schema`, its place in the sketch.
     """
@@ -142,7 +152,10 @@ def _sketch_dense(values: Array, weights: Array | None, first_column: int, point
 
 
 def _count(flags: Array) -> Array:
-    """The true ones in each row. For long rows, NumPy's count along an axis is many times slower."""
+    """Count the true flags in each row: (rows, columns) to (rows,).
+
+    For long rows, NumPy's own count along an axis is many times slower.
+    """
     return np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1, dtype=np.int64)
 
 
@@ -170,6 +183,7 @@ def _concatenate(sketches: Sequence[Sketch]) -> Sketch:
 
 
 def run_starts(array: Array) -> Array:
+    """The positions at which each run of equal values starts. For [5, 5, 7, 5] they are [0, 2, 3]."""
     changed = np.ones(len(array), bool)
     changed[1:] = array[1:] != array[:-1]
     return np.flatnonzero(changed)

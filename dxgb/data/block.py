@@ -21,7 +21,10 @@ _HASHED_CELLS = 2**17
 
 
 class Digests(NamedTuple):
-    """Hashes of a block's rows in any order, and in this order, which a repeated shuffle may change."""
+    """Two hashes of a block: `rows` ignores the order of the rows, and `order` does not.
+
+    A shuffle that is computed again may give the same rows in another order.
+    """
 
     rows: int
     order: int
@@ -40,7 +43,7 @@ class RowRange:
         return self.stop - self.start
 
     def within(self, block: Block) -> tuple[int, int]:
-        """The start and stop in a block that is either the whole partition or cut to this range."""
+        """This range's start and stop within `block`, which is the whole partition or just this range."""
         return (0, len(self)) if block.rows == len(self) else (self.start, self.stop)
 
 
@@ -68,6 +71,7 @@ class Block:
         return self.features.nbytes + self.fields.nbytes
 
     def values(self, start: int = 0, stop: int | None = None) -> Values:
+        """Read the features of rows `start` to `stop`, as float32 of shape (rows, columns)."""
         stop = self.rows if stop is None else stop
         if not self.sparse:
             return self.features.read("values", start, stop)
@@ -86,7 +90,7 @@ class Block:
         )
 
     def cut(self, start: int, stop: int) -> Block:
-        """The rows that another worker needs."""
+        """Return rows `start` to `stop` as a block of their own, to send to another worker."""
         return self.with_rows(self.values(start, stop), self.read_fields(start, stop), cut_from=self.digests)
 
     def take(self, rows: Array) -> Block:
@@ -105,7 +109,10 @@ class Block:
 
 
 def _size_of_block(block: Block) -> int:
-    """Dask asks inside the task, to plan transfers, and again outside it, to decide what to spill."""
+    """The size to tell Dask: all of the block inside a task, and only its part in memory outside one.
+
+    Dask asks inside the task to plan transfers, and again outside it to decide what to spill.
+    """
     in_task = hasattr(thread_state, "key")
     return block.nbytes if in_task else block.features.resident_bytes + block.fields.resident_bytes
 
@@ -140,6 +147,7 @@ def fields_in(block: Block, classes: pd.Index | None, start: int = 0, stop: int 
 
 
 def join(blocks: Sequence[Block], partition: int, schema: Schema, classes: pd.Index | None) -> Block:
+    """Stack blocks into one, recoded to `schema` and `classes`."""
     blocks = [block for block in blocks if block.rows] or blocks[:1]
     values = stack([Recoder(schema, block.schema)(block.values()) for block in blocks])
     fields = stack_fields([fields_in(block, classes) for block in blocks])

@@ -29,7 +29,7 @@ class Numeral(str):
 
 
 def storable(names: pd.Index) -> pd.Index:
-    """A model file holds category names as 64-bit integers or as text."""
+    """Convert category names to what a model file can hold: integers of up to 64 bits, or text."""
     array = np.asarray(names.tolist() if names.dtype == object else names)
     if names.dtype == object and array.dtype.kind == "f" and array.tolist() != names.tolist():
         array = np.asarray(names)  # floats would round its large integers
@@ -50,7 +50,7 @@ def are_quantities_as_text(names: pd.Index) -> bool:
 
 
 def are_dates(names: pd.Index) -> bool:
-    """Whether most of the names are."""
+    """Whether most of the names are dates written as text."""
     if not are_text(names):
         return False
     matches = pc.match_substring_regex(pa.array(names.tolist(), pa.large_string()), f"^({DATE})$")
@@ -58,7 +58,10 @@ def are_dates(names: pd.Index) -> bool:
 
 
 def spelled(name: Any) -> str:
-    """As pandas writes it, but a whole float as the integer that it is in a partition of whole ones."""
+    """Return a category's name as text, the way that pandas writes it.
+
+    A whole float is written as an integer, to match partitions that hold only whole numbers.
+    """
     if isinstance(name, float | np.floating) and float(name).is_integer():
         return Numeral(int(name))
     is_number = isinstance(name, int | float | Decimal | np.integer | np.floating) and not isinstance(
@@ -68,7 +71,7 @@ def spelled(name: Any) -> str:
 
 
 def whole_number(name: str) -> int | None:
-    """The integer that a name stands for, if it does."""
+    """The integer that a name stands for, or None if it stands for none."""
     if not isinstance(name, Numeral) and not _WHOLE.fullmatch(name):
         return None
     value = Decimal(name)
@@ -76,12 +79,18 @@ def whole_number(name: str) -> int | None:
 
 
 def without_point(name: str) -> str:
-    """pandas writes 12 as 12.0 on a day when its column has a missing value."""
+    """Return "12" for "12.0", and any other name unchanged.
+
+    pandas writes 12 as 12.0 whenever its column has a missing value.
+    """
     return whole[1] if (whole := _WHOLE_WITH_POINT.fullmatch(name)) else name
 
 
 def of_one_kind(one: pd.Index, other: pd.Index, what: str) -> tuple[pd.Index, pd.Index]:
-    """Integers become text where the other side has numbers as text, as it must for 2.5."""
+    """Return both sets of names as integers or both as text, or raise if they cannot agree.
+
+    Integers become text if the other side has numbers as text, as it must for 2.5.
+    """
     if are_text(one) != are_text(other) and _are_numbers(one if are_text(one) else other):
         return _as_text(one), _as_text(other)
     _check_same_kind(one, other, what)
@@ -89,7 +98,7 @@ def of_one_kind(one: pd.Index, other: pd.Index, what: str) -> tuple[pd.Index, pd
 
 
 def unite_names(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
-    """Names keep their order if both sides agree on it, and are sorted if not."""
+    """Return the union of two sets of names: in their order if they are equal, and else sorted."""
     if one.equals(other):
         return one
     _check_same_kind(one, other, what)
@@ -97,7 +106,10 @@ def unite_names(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
 
 
 def unite_categories(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
-    """As `unite_names`, but a number that is there in several spellings keeps one: text, or the shortest."""
+    """Return the union of two columns' categories, with one spelling for each number.
+
+    The spelling that was text wins, or else the shortest. The order is that of `unite_names`.
+    """
     one, other = of_one_kind(one, other, what)
     if not are_text(one) or Numeral not in set(map(type, names := [*one.tolist(), *other.tolist()])):
         return unite_names(one, other, what)
@@ -110,7 +122,10 @@ def unite_categories(one: pd.Index, other: pd.Index, what: str) -> pd.Index:
 
 
 def positions_in(known: pd.Index, seen: pd.Index, what: str) -> Any:
-    """Where `known` has each name, as written or else in another spelling, or -1."""
+    """Return the position in `known` of each name in `seen`, or -1, with shape (len(seen),).
+
+    A name that is not there as written may match in another spelling.
+    """
     known, seen = of_one_kind(known, seen, what)
     found = known.get_indexer(seen)
     if are_text(known) and len(lacking := np.flatnonzero(found < 0)):
@@ -126,7 +141,10 @@ def positions_in(known: pd.Index, seen: pd.Index, what: str) -> Any:
 
 
 def class_positions(known: pd.Index, seen: pd.Index) -> Any:
-    """Where `known` has each class, or -1. A model keeps as text the names that JSON has no type for."""
+    """Return the position in `known` of each class in `seen`, or -1, with shape (len(seen),).
+
+    Classes also match as text, because a model stores as text the names that JSON has no type for.
+    """
     places = {name: place for place, name in enumerate(known.tolist())}  # here True is 1, unlike in pandas
     found = np.array([places.get(name, -1) for name in seen.tolist()], np.intp)
     if (lacking := found < 0).any():
@@ -135,7 +153,7 @@ def class_positions(known: pd.Index, seen: pd.Index) -> Any:
 
 
 def with_new_names(known: pd.Index, seen: pd.Index, what: str) -> pd.Index:
-    """`known`, and after it the names that it lacks."""
+    """Return `known`, followed by the names in `seen` that it lacks."""
     if not len(new := seen[positions_in(known, seen, what) < 0]):
         return known
     if are_text(new) and not are_text(known):
@@ -148,12 +166,15 @@ def with_new_names(known: pd.Index, seen: pd.Index, what: str) -> pd.Index:
 
 
 def _by_value(names: Iterable[str]) -> dict[Decimal, str]:
-    """For each number among the names, its first spelling."""
+    """Map each number among the names to its first spelling."""
     return {Decimal(name): name for name in reversed(list(names)) if _is_number(name)}
 
 
 def _spellings(name: str) -> list[str]:
-    """With and without a point on a whole number, or on the edges of an interval from `pandas.cut`."""
+    """Return the ways to write a name, with and without ".0" on a whole number.
+
+    The edges of an interval from `pandas.cut` count as numbers too.
+    """
     if found := _INTERVAL.fullmatch(name):
         left, low, high, right = found.groups()
         return [f"{left}{a}, {b}{right}" for a in _spellings(low) for b in _spellings(high)]

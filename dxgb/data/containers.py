@@ -19,7 +19,7 @@ _POSITIONS = "dxgb_position"  # names the index that pandas forces on a table th
 
 
 def as_table(data: Any) -> Any:
-    """Features as rows by columns: a Dask collection, or pandas, NumPy or SciPy data."""
+    """Return features of shape (rows, columns), as a Dask collection or pandas, NumPy or SciPy data."""
     refuse_dmatrix(data)
     table = plain(data, "features")
     if isinstance(table, dd.Series | pd.Series):
@@ -32,14 +32,17 @@ def as_table(data: Any) -> Any:
 
 
 def as_column(given: Any, noun: str) -> Any:
-    """One value, or several, for each row: a Dask collection, or pandas or NumPy data."""
+    """Return a field of shape (rows,) or (rows, k), as a Dask collection or pandas or NumPy data."""
     if np.isscalar(given) or (column := plain(given, noun, may_be_lazy=False)).ndim not in (1, 2):
         raise InputError(f"The {noun} are a {type(given).__name__}. Pass one value for each row.")
     return column.toarray() if hasattr(column, "toarray") else column
 
 
 def plain(given: Any, noun: str, *, may_be_lazy: bool = True) -> Any:
-    """A whole container, or one partition of a Dask collection. Names stay, and masked values become NaN."""
+    """Convert a container, or one partition of a Dask collection, to Dask, pandas, NumPy or SciPy data.
+
+    Column names are kept, and masked values become NaN.
+    """
     if isinstance(given, np.ndarray):
         return _from_records(given) if given.dtype.names else _unmasked(given)
     if isinstance(given, da.Array) and given.dtype.names:
@@ -74,7 +77,7 @@ def refuse_dmatrix(data: Any) -> None:
 
 
 def has_index(data: Any) -> bool:
-    """Whether local rows have names of their own. Those that have none are paired by position."""
+    """Whether local data has a pandas index of its own. Rows without one are paired by position."""
     return isinstance(data, pd.Series | pd.DataFrame) and data.index.name != _POSITIONS
 
 
@@ -122,7 +125,7 @@ def _from_sequence(items: Sequence[Any], noun: str) -> Any:
 
 
 def _from_other_library(given: Any, noun: str, may_be_lazy: bool) -> Any:
-    """A pandas frame or series, or None if neither narwhals nor Arrow knows the container."""
+    """Convert to a pandas frame or series. Return None if neither narwhals nor Arrow knows the container."""
     found = nw.from_native(given, pass_through=True, allow_series=True)
     if isinstance(found, nw.LazyFrame):
         if not may_be_lazy:
@@ -147,17 +150,23 @@ def _from_other_library(given: Any, noun: str, may_be_lazy: bool) -> Any:
 
 
 def _metadata(given: Any) -> Any:
-    """It tells which columns of an Arrow stream are a pandas index, and so no features."""
+    """Return an Arrow stream's metadata, which tells the columns of a pandas index from the features."""
     return given.schema.metadata if isinstance(given, pa.RecordBatchReader) else None
 
 
 def _without_index(data: Any) -> Any:
-    """An Arrow table that came from pandas may bring a real index, and keeps it."""
+    """Mark an index of 0, 1, 2, ... as mere positions.
+
+    An Arrow table that came from pandas may bring a real index, and keeps it.
+    """
     return data.rename_axis(_POSITIONS) if data.index.equals(pd.RangeIndex(len(data))) else data
 
 
 def _only_wraps_an_array(given: Any) -> bool:
-    """scikit-learn's array-likes. Any other attribute might hold names, a mask or a unit."""
+    """Whether the object holds one array and nothing else, as scikit-learn's array-likes do.
+
+    Any other attribute might hold names, a mask or a unit, which `__array__` would lose.
+    """
     public = [name for name in dir(given) if not name.startswith("_")]
     return (
         hasattr(given, "__array__") and len(public) == 1 and isinstance(getattr(given, public[0]), np.ndarray)

@@ -93,7 +93,7 @@ class Dataset:
         self._start_unprepared()
 
     def derive(self, block_source: BlockSource | None) -> Self:
-        """A data set like this one, whose blocks come from the tasks that `block_source` adds."""
+        """Return a data set like this one, whose blocks come from the tasks that `block_source` adds."""
         derived = copy.copy(self)
         derived.block_source = block_source
         derived._start_unprepared()
@@ -111,6 +111,7 @@ class Dataset:
         weakref.finalize(self, _release, self._releases).atexit = False
 
     def add_fields(self, fields: Mapping[str, Any]) -> None:
+        """Add per-row fields by name. Each is data, one or more column names, or None."""
         for name, given in fields.items():
             if given is None:
                 continue
@@ -131,12 +132,15 @@ class Dataset:
 
     @property
     def features(self) -> list[Any]:
-        """The columns of a frame that are no fields."""
+        """The names of a frame's feature columns: all but the labels and the other fields."""
         fields = set(column_list(*self.reading.named.values()))
         return [column for column in self.reading.columns or () if column not in fields]
 
     def for_validation(self, data: Any, fields: Mapping[str, Any]) -> Dataset:
-        """Other rows, read as these are. `fields` are by `NOUNS`' names, and may be None."""
+        """Return a data set of other rows, read with this one's options.
+
+        `fields` is keyed by the names in `NOUNS`, and its values may be None.
+        """
         table, reading = as_table(data), self.reading
         columns = set(getattr(table, "columns", ()))
         fields = self.shared_fields(columns) | {n: given for n, given in fields.items() if given is not None}
@@ -166,7 +170,10 @@ class Dataset:
         }
 
     def on_close(self, key: Hashable, release: Callable[[], object]) -> None:
-        """Call `release`, once for each `key`, when this is closed or collected. It must not hold this."""
+        """Call `release` when this data set is closed or collected, once for each `key`.
+
+        `release` must not refer to the data set, or it would never be collected.
+        """
         self._releases[key] = release
 
     def close(self) -> None:
@@ -222,7 +229,7 @@ def column_list(*fields: Any) -> list[Any]:
 
 
 def _is_name(given: Any) -> bool:
-    """A list of numbers is data."""
+    """Whether a field may be column names. A list is data unless it holds only text."""
     return not isinstance(given, list) or all(isinstance(name, str) for name in given)
 
 

@@ -49,7 +49,7 @@ def check_filled(name: str, column: Any, partition: int) -> None:
 
 
 def class_names(names: Any) -> pd.Index:
-    """Text is held as objects, whatever kind of string column it came from."""
+    """Return class names as an Index. Text is held as objects, whatever its string dtype was."""
     index = pd.Index(pd.Index(names).tolist())
     return index if index.dtype.kind in "biuf" else index.astype(object)
 
@@ -84,7 +84,10 @@ def _class_positions(column: Any) -> tuple[Array, pd.Index]:
 
 
 def _identifiers(name: str, column: Any) -> Array:
-    """A whole number is its own id, and any other value is hashed, whatever its type and partition."""
+    """Return query or group ids as int64, with shape (rows,).
+
+    A whole number is its own id, and any other value is hashed. Neither depends on type or partition.
+    """
     values = np.asarray(column)
     if values.ndim != 1:
         raise InputError(f"The {NOUNS[name]} have shape {values.shape}. Combine them into one column.")
@@ -119,7 +122,7 @@ def _identity(value: Any) -> int | str:
 
 
 def _shortest(numeral: str) -> str:
-    """As a float prints it, unless a float would round it."""
+    """Spell a number as a float prints it, or in full if a float would round it."""
     value, short = Decimal(numeral), repr(float(numeral))
     return short if Decimal(short) == value else f"{value:f}".rstrip("0")
 

@@ -34,13 +34,15 @@ class Folding:
 
 
 class Rule(Protocol):
+    """A way to assign the rows of one partition to folds."""
+
     def __call__(self, block: Block) -> Array:
-        """For each row, the fold that tests it, or -1 if none does."""
+        """Return the fold that tests each row, or -1 if none does, with shape (rows,)."""
 
 
 @dataclass(frozen=True)
 class Split:
-    """A rule for each partition that has rows."""
+    """A data set's division into folds, as one rule for each partition that has rows."""
 
     folding: Folding
     rules: Sequence[Rule]
@@ -61,6 +63,8 @@ class Split:
 
 @dataclass(frozen=True)
 class ByPosition:
+    """The rule that assigns rows to folds by their position in the whole data set."""
+
     folding: Folding
     first: int  # the partition's first row, among all rows
     total: int
@@ -75,6 +79,8 @@ class ByPosition:
 
 @dataclass(frozen=True)
 class ByClass:
+    """The rule for stratified folds: each class's rows are dealt out separately."""
+
     folding: Folding
     classes: pd.Index | None
     before: pd.Series  # by label, its rows in earlier partitions
@@ -89,6 +95,8 @@ class ByClass:
 
 @dataclass(frozen=True)
 class ByGroup:
+    """The rule that keeps each group or query in one fold, by the bucket that its id hashes to."""
+
     seed: int
     folds: Array  # by bucket
 
@@ -97,6 +105,7 @@ class ByGroup:
 
 
 async def split(client: Client, found: Survey, folding: Folding) -> Split:
+    """Choose the rules for the folds, counting classes or groups on the workers if that is needed."""
     summary = found.summary
     widths = summary.contents.widths
     if summary.rows < folding.count + folding.time_ordered:
@@ -115,9 +124,9 @@ async def split(client: Client, found: Survey, folding: Folding) -> Split:
 
 
 def deal(places: Array, total: Array | int, folding: Folding, kinds: Array | int = 0) -> Array:
-    """The folds of the rows at `places` among `total`. Their sizes differ by one row at most.
+    """Return the fold of each row at `places` among `total` rows, in the shape of `places`.
 
-    Each of `kinds` is a series of its own, with its own places.
+    The folds' sizes differ by one row at most. Each of `kinds` is a series of its own, with its own places.
     """
     count = folding.count
     if folding.time_ordered:  # as scikit-learn's TimeSeriesSplit
@@ -135,7 +144,10 @@ def deal(places: Array, total: Array | int, folding: Folding, kinds: Array | int
 
 
 def balance(sizes: Array, count: int) -> Array:
-    """The fold of each group: the largest first, each to the fold with the fewest rows so far."""
+    """Return the fold of each group, with shape (groups,).
+
+    The largest group goes first, and each goes to the fold with the fewest rows so far.
+    """
     loads = [(0, fold) for fold in range(count)]
     folds = np.empty(len(sizes), np.int32)
     for group in np.argsort(-sizes, stable=True):
@@ -147,7 +159,10 @@ def balance(sizes: Array, count: int) -> Array:
 def fold_rows(
     block: Block, rule: Rule, compare: np.ufunc, fold: int, schema: Schema, classes: pd.Index | None
 ) -> Block:
-    """With the whole data's categories and classes, although this fold may lack some."""
+    """Return the rows of a block that one fold trains or tests on.
+
+    The result has the whole data's categories and classes, although this fold may lack some.
+    """
     part = block.take(compare(rule(block), fold))
     return (
         join([part], block.partition, schema, classes) if schema.categories or classes is not None else part

@@ -38,7 +38,7 @@ class Graph:
         return TaskRef(key)
 
     def add_collections(self, collections: Mapping[str, Any]) -> dict[str, list[list[TaskRef]]]:
-        """For each collection, its partitions, each as its chunks from left to right."""
+        """Add the collections' tasks. Return references by name, then partition, then chunk of columns."""
         frames = {name: c for name, c in collections.items() if isinstance(c, dd.DataFrame | dd.Series)}
         arrays = {name: c for name, c in collections.items() if isinstance(c, da.Array)}
         keys = {name: array.__dask_keys__() for name, array in arrays.items()}
@@ -87,7 +87,7 @@ class Graph:
 
 
 def identity[Value](value: Value) -> Value:
-    """As a task, it puts a value on the cluster once, for many other tasks to read."""
+    """Return `value`. As a task, this puts a value on the cluster once, for many other tasks to read."""
     return value
 
 
@@ -101,7 +101,10 @@ def _zip_to_dict(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
 
 
 def in_step(features: Any, fields: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Join an array's tiny chunks, which cost more as tasks than as data, and cut its fields as it is cut."""
+    """Return the features with their tiny chunks joined, and the fields cut at the same rows.
+
+    Only Dask arrays are changed. A tiny chunk costs more as a task than as data.
+    """
     if not isinstance(features, da.Array) or np.isnan(features.shape).any():
         return features, dict(fields)
     if features.numblocks[0] > _MANY_CHUNKS and isinstance(meta_from_array(features), np.ndarray):
@@ -128,7 +131,10 @@ def is_persisted(collection: Any) -> bool:
 
 
 def _is_shuffle_barrier(key: Key) -> bool:
-    """Of a shuffle between peers, or through the disk, which Dask chooses while there is no client."""
+    """Whether a key is the barrier task of a shuffle.
+
+    Dask shuffles between peers, or through the disk if there is no client yet. The two name it differently.
+    """
     if isinstance(key, tuple):
         return len(key) == 1 and str(key[0]).startswith("barrier-")
     return isinstance(key, str) and key.startswith("shuffle-barrier-")

@@ -36,7 +36,10 @@ class Reading:
 
 
 def load(partition: int, reading: Reading, given: Any, *parts: Any) -> Block:
-    """`parts` has each of `reading.beside` in the partition of the same number, or None."""
+    """Check one partition and convert it to a block.
+
+    `parts` has an entry for each field in `reading.beside`: its partition of the same number, or None.
+    """
     use_disk_of(get_worker())
     table = plain(given, "features")
     beside = {
@@ -90,6 +93,7 @@ def attach(block: Block, reading: Reading, spans: Mapping[str, Sequence[Sequence
 
 
 def side_by_side(tiles: Sequence[Any]) -> Any:
+    """Join the chunks of one row of a Dask array, from left to right."""
     if len(tiles) == 1:
         return tiles[0]
     if hasattr(tiles[0], "tocsr"):

@@ -39,17 +39,20 @@ class Matrix(xgboost.DMatrix):
 
 
 class _BinnedMatrix(Matrix, xgboost.QuantileDMatrix):
-    pass
+    """A `Matrix` of bin numbers, held in memory."""
 
 
 class _PagedMatrix(Matrix, xgboost.ExtMemQuantileDMatrix):
-    pass
+    """A `Matrix` of bin numbers, held in pages on the scratch disk."""
 
 
 def build_matrix(
     shard: Shard, storage: Storage, edges: Values, max_bin: int, threads: int, check: Callable[[], None]
 ) -> Matrix:
-    """`check` is called between batches, and raises to stop the work."""
+    """Build a shard's XGBoost matrix, binned at `edges` unless its storage is raw.
+
+    `check` is called between batches, and raises to stop the work.
+    """
     types = list(shard.schema.settled().types or ()) or None
     common: dict[str, Any] = {"nthread": threads, "enable_categorical": True}
     if storage is Storage.RAW:
@@ -80,6 +83,8 @@ def set_fields(matrix: Matrix, fields: dict[str, Array]) -> None:
 
 
 class _Batches(xgboost.DataIter):
+    """The iterator through which XGBoost reads a shard, one batch at a time."""
+
     def __init__(
         self, shard: Shard, storage: Storage, types: list[str] | None, check: Callable[[], None]
     ) -> None:

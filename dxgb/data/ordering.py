@@ -13,7 +13,10 @@ _COLUMNS = 8  # two bits each, less one for the label: NumPy sorts keys of 16 bi
 
 
 class RowOrder:
-    """Sorts by the label, and the quartiles of the columns that a small model of a sample leans on most."""
+    """A rule that orders rows by their label, then by the quartiles of the most useful columns.
+
+    Those are the columns that a small model, trained on a sample, gains most from.
+    """
 
     def __init__(self, values: Array, labels: Array) -> None:
         step = max(1, len(values) // _PILOT_ROWS)
@@ -28,6 +31,7 @@ class RowOrder:
         self._quartiles = np.quantile(sample[:, self._columns], [0.25, 0.5, 0.75], axis=0).astype(np.float32)
 
     def __call__(self, values: Array, labels: Array) -> Array:
+        """Return the order, of shape (rows,), for `values` (rows, columns) and `labels` (rows,)."""
         halves, quarters = (labels > self._middle).astype(np.uint16), np.zeros(len(values), np.uint16)
         columns = np.ascontiguousarray(values.take(self._columns, axis=1).T)
         for column, (low, middle, high) in zip(columns, self._quartiles.T, strict=True):

@@ -24,7 +24,10 @@ def are_whole(extents: Sequence[Extent]) -> bool:
 
 
 def regroup(graph: Graph, blocks: Sequence[TaskRef], summary: Summary) -> list[TaskRef]:
-    """One shuffle into ranges of query ids. A partition sends only to the ranges that it overlaps."""
+    """Add the tasks that shuffle the rows into ranges of query ids, and return the new blocks.
+
+    A partition sends rows only to the ranges that it overlaps.
+    """
     bounds = _bounds(summary)
     senders: list[list[TaskRef]] = [[] for _ in range(len(bounds) + 1)]
     for block, extent in zip(blocks, summary.extents, strict=True):

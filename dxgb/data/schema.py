@@ -20,7 +20,10 @@ BLANK = ""  # the type of a column that has held only missing values
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """A categorical column's values are positions in its entry of `categories`, if it has one."""
+    """The columns of a table: their number, names, types and categories.
+
+    If a categorical column has an entry in `categories`, its values are positions in that entry.
+    """
 
     width: int
     names: tuple[str, ...] | None = None
@@ -53,7 +56,7 @@ class Schema:
         return [index for index, kind in enumerate(self.types or ()) if kind == BLANK]
 
     def settled(self) -> Schema:
-        """As XGBoost is told it: a column without values counts as numbers."""
+        """Return the schema to give XGBoost, in which a column without values counts as numbers."""
         return replace(self, types=self.types and tuple(kind or "float" for kind in self.types))
 
     def to_json(self) -> list[Any]:
@@ -90,7 +93,7 @@ def unite(one: Schema, other: Schema, where: str) -> Schema:
 
 
 def extend(model: Schema, data: Schema, *, keep_integers: bool = False) -> Schema:
-    """`model`, with the categories that only `data` has appended. Old codes keep their meaning.
+    """Return `model` with the categories that only `data` has appended. Old codes keep their meaning.
 
     With `keep_integers`, a column is left as it is if its new names would turn its old ones into text.
     """
@@ -104,7 +107,7 @@ def extend(model: Schema, data: Schema, *, keep_integers: bool = False) -> Schem
 
 
 def fill_blanks(model: Schema, data: Schema) -> Schema:
-    """`model`, in which a column that has had no values becomes what `data` has there."""
+    """Return `model`, with each column that has had no values taking its type and categories from `data`."""
     sources, types, categories = match_columns(model, data, "The data"), list(model.types or ()), {}
     for index in model.blank:
         types[index] = data.type(sources[index])
@@ -114,7 +117,7 @@ def fill_blanks(model: Schema, data: Schema) -> Schema:
 
 
 def match_columns(model: Schema, data: Schema, what: str) -> list[int] | range:
-    """For each of the model's columns, the data's column that feeds it: by name if both have names."""
+    """Return the position in `data` of each of the model's columns, matched by name if both have names."""
     sources: list[int] | range = range(model.width)
     if model.names and data.names and model.names != data.names:
         positions = {name: index for index, name in enumerate(data.names)}
@@ -155,9 +158,9 @@ def _check_column(model: Schema, index: int, data: Schema, source: int, what: st
 
 
 class Recoder:
-    """Rewrites values that follow `data` to follow `model`. A category that it lacks becomes NaN.
+    """Converts values of shape (rows, columns) from the schema `data` to the schema `model`.
 
-    So do `missing_codes`, which are given by column of `model`.
+    A category that the model lacks becomes NaN. So do `missing_codes`, which are keyed by the model's column.
     """
 
     def __init__(self, model: Schema, data: Schema, missing_codes: Mapping[int, int] = frozendict()) -> None:

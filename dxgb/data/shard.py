@@ -23,7 +23,10 @@ class Shard:
         classes: pd.Index | None,
         missing_codes: Mapping[int, int],
     ) -> None:
-        """Each block is its range's whole partition, or just that range. The rows will follow `schema`."""
+        """Gather the blocks into a shard whose rows follow `schema`.
+
+        Each block is either the whole partition of its range, or just that range.
+        """
         self.schema = schema
         self.rows = sum(len(rows) for rows in blocks)
         self.nbytes = sum(block.nbytes * len(rows) // block.rows for rows, block in blocks.items())
@@ -31,11 +34,14 @@ class Shard:
             [fields_in(block, classes, *rows.within(block)) for rows, block in blocks.items()]
         )
         self._blocks = blocks
-        self._orders: list[Array] = []  # of each batch
+        self._orders: list[Array] = []  # for each batch, the order of its rows
         self._recoders = [Recoder(schema, block.schema, missing_codes) for block in blocks.values()]
 
     def put_similar_rows_together(self) -> None:
-        """Within each batch. From here on the fields, positions and batches are in the new order."""
+        """Reorder each batch so that similar rows are neighbours.
+
+        From here on, the fields, positions and batches are all in the new order.
+        """
         if self._orders:
             return
         rule, orders, start = None, [], 0
@@ -54,12 +60,15 @@ class Shard:
         return np.concatenate([part[order] for part, order in zip(parts, self._orders, strict=True)])
 
     def positions(self) -> Array:
-        """Each row's place in the whole data set."""
+        """Each row's place in the whole data set, with shape (rows,)."""
         ranges = [rows.offset + np.arange(rows.start, rows.stop) for rows in self._blocks]
         return self._reordered(np.concatenate(ranges)) if ranges else np.empty(0, np.int64)
 
     def batches(self, nbytes: int = BATCH_BYTES) -> Iterator[Values]:
-        """Only a shard in its first order can be read in batches of another size."""
+        """Yield the features in batches of about `nbytes`, each of shape (batch rows, columns).
+
+        Once the rows have been reordered, only the default size may be used.
+        """
         for number, values in enumerate(self._read(nbytes)):
             yield values.take(self._orders[number], axis=0) if self._orders else values
 

@@ -25,7 +25,10 @@ class Sparsity(StrEnum):
 
 
 def as_trained(values: Values, trained: Sparsity | None) -> Iterator[Values]:
-    """The rows, in batches, in the form that the model was trained on. None is an unknown form."""
+    """Yield `values` (rows, columns) in batches, in the form that the model was trained on.
+
+    If `trained` is None, that form is unknown and nothing is converted.
+    """
     if trained is None or scipy.sparse.issparse(values) == (trained is not Sparsity.DENSE):
         yield values
     elif trained is Sparsity.DENSE:
@@ -42,7 +45,10 @@ def as_trained(values: Values, trained: Sparsity | None) -> Iterator[Values]:
 
 
 def check_same_form(*sides: tuple[str, Sparsity | None, float | None]) -> None:
-    """Each side is its name in an error, its form, and its value of `missing`."""
+    """Raise an `InputError` if one side is sparse and another is dense without `missing=0`.
+
+    Each side is a name for the error message, a form, and a value of `missing`.
+    """
     sparse = [name for name, form, _ in sides if form not in (None, Sparsity.DENSE)]
     dense = [name for name, form, missing in sides if form is Sparsity.DENSE and missing != 0]
     if sparse and dense:

@@ -19,7 +19,10 @@ _resident: dict[int, int] = {}
 
 
 def use_disk_of(worker: Any) -> None:
-    """Spools arrive from other workers outside any task, so the process must know its folder."""
+    """Make spools in this process use the worker's scratch folder.
+
+    Spools arrive from other workers outside any task, so the process must know its folder beforehand.
+    """
     _directories[worker] = worker.local_directory
 
 
@@ -28,7 +31,10 @@ def scratch_directory() -> str | None:
 
 
 class Spool:
-    """Named arrays, read by ranges of their first axis. The file goes when the spool does."""
+    """Named arrays, in memory or in a scratch file, that are read by ranges of their first axis.
+
+    The file is deleted when the spool is collected.
+    """
 
     def __init__(self, arrays: Mapping[str, Array], *, in_memory: bool = False) -> None:
         self.nbytes = sum(array.nbytes for array in arrays.values())
@@ -64,7 +70,7 @@ class Spool:
 
     @property
     def resident_bytes(self) -> int:
-        """The memory that dropping it would free."""
+        """The bytes of memory that dropping this spool would free."""
         return _resident.get(id(self), 0)
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:

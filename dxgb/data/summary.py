@@ -23,7 +23,7 @@ _QUERY_CUTS = 64
 
 @dataclass(frozen=True)
 class Extent:
-    """One partition."""
+    """The size, digests, labels' range and queries of one partition."""
 
     rows: int
     nbytes: int
@@ -39,7 +39,7 @@ class Extent:
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """What the partitions with rows hold."""
+    """The columns, sketch and label totals of one or more partitions that have rows."""
 
     first: int  # the first of those partitions
     schema: Schema
@@ -56,6 +56,8 @@ class Contents:
 
 @dataclass(frozen=True, eq=False)
 class Summary:
+    """What is known of a run of partitions: the extent of each, and their joint contents if any has rows."""
+
     extents: Sequence[Extent]
     found: Contents | None
 
@@ -86,7 +88,10 @@ class Summary:
 
 
 def summarise(block: Block, points: int) -> Summary:
-    """With `points` 0 there is no sketch: validation data needs no bins."""
+    """Return the summary of one block.
+
+    With `points=0` its sketch is empty, which suits validation data, since that needs no bins.
+    """
     if not block.rows:
         return Summary([Extent(0, 0, 0, Digests(0, 0), block.paired)], None)
     values, fields = block.values(), block.read_fields()
@@ -122,6 +127,7 @@ def summarise(block: Block, points: int) -> Summary:
 
 
 def merge(summaries: Sequence[Summary], points: int) -> Summary:
+    """Combine the summaries of consecutive partitions, and raise if their columns or labels disagree."""
     extents = [extent for summary in summaries for extent in summary.extents]
     parts = [summary.found for summary in summaries if summary.found is not None]
     if not parts or not all(extent.paired for extent in extents):
@@ -150,7 +156,10 @@ def merge(summaries: Sequence[Summary], points: int) -> Summary:
 
 
 def check_trainable(contents: Contents, old: Schema | None = None) -> None:
-    """`old` has the columns of the model that a warm start continues."""
+    """Raise an `InputError` if the data's columns or weights are unfit for training.
+
+    `old` is the schema of the model that a warm start continues.
+    """
     schema = contents.schema
     if not schema.width:
         raise InputError("The data has no feature columns. Pass at least one beside the labels.")
@@ -177,7 +186,7 @@ def check_trainable(contents: Contents, old: Schema | None = None) -> None:
 
 
 def _check_no_dates(schema: Schema, old: Schema | None) -> None:
-    """A model that has such a column already needs it to go on."""
+    """Refuse categories that are dates, unless the old model has that column already and so needs it."""
     learnt = (
         {old.column(index) for index, names in old.categories.items() if are_dates(names)} if old else set()
     )

@@ -37,6 +37,7 @@ class Survey:
 
 
 async def survey(client: Client, dataset: Dataset, points: int) -> Survey:
+    """Load a data set into blocks, pair its rows with their fields, and bring each query together."""
     graph = Graph()
     if dataset.block_source is not None:
         return await survey_blocks(client, graph, await dataset.block_source(graph), points)

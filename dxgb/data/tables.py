@@ -20,7 +20,11 @@ _CACHED_CELLS = 2**16
 
 
 def encode(table: Any, missing: float | None = None) -> tuple[Values, Schema]:
-    """Missing values become NaN. A float32 array or CSR matrix is not copied, and none is changed."""
+    """Return a table's values as float32 of shape (rows, columns), and its schema.
+
+    Missing values become NaN. The input is never changed, and a float32 array or CSR matrix is not copied
+    unless `missing` is set.
+    """
     with np.errstate(over="ignore"):  # too large for float32 becomes infinite, and is refused as that
         if isinstance(table, pd.DataFrame):
             return _encode_frame(table, missing)
@@ -44,7 +48,7 @@ def describe(schema: Schema, names: Sequence[str] | None, types: Sequence[str] |
 
 
 def column_names(frame: Any) -> tuple[str, ...]:
-    """As XGBoost spells them."""
+    """A frame's column names, as XGBoost spells them."""
     return tuple(" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns)
 
 
@@ -55,7 +59,7 @@ def is_text(column: pd.Series) -> bool:
 
 
 def numbers(column: Any) -> Array:
-    """A pandas or NumPy column, or several, as float32."""
+    """Convert one pandas or NumPy column, or several, to a float32 array of the same shape."""
     if isinstance(column, pd.Series | pd.DataFrame):
         column = column.to_numpy(dtype=np.float32, na_value=np.nan) if _has_own_nulls(column) else column
     return np.asarray(column, dtype=np.float32)
@@ -120,7 +124,10 @@ def _encode_frame(frame: pd.DataFrame, missing: float | None) -> tuple[Array, Sc
 
 
 def _row_major(values: Array) -> Array:
-    """Transposing in slices that fit the processor's cache is several times faster than at once."""
+    """Return `values` (rows, columns) in C order.
+
+    Transposing in slices that fit the processor's cache is several times faster than all at once.
+    """
     if values.flags.c_contiguous:
         return values
     result = np.empty(values.shape, np.float32)

@@ -41,7 +41,7 @@ def classes(booster: xgboost.Booster) -> list[Any] | None:
 
 
 def spell_classes(names: list[Any]) -> str:
-    """Names that JSON has no type for, such as intervals, are kept as text."""
+    """Return class names as JSON. Names that JSON has no type for, such as intervals, become text."""
     return json.dumps(names, default=str, ensure_ascii=False)
 
 
@@ -63,7 +63,7 @@ def missing_categories(booster: xgboost.Booster) -> list[int] | None:
 
 
 def blank_columns(booster: xgboost.Booster) -> list[int]:
-    """Those that have held only missing values, and may yet turn out to be numbers or categories."""
+    """The columns that have held only missing values, and may yet turn out to be numbers or categories."""
     return list(_read(booster, BLANK) or ())
 
 

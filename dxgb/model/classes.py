@@ -10,24 +10,28 @@ from dxgb.data.schema import Array
 
 @dataclass(frozen=True)
 class ClassDecoder:
-    """Reads margins of shape (rows,) for two classes, or (rows, outputs) for more classes or several labels.
+    """Turns a classifier's margins into classes and probabilities.
 
-    A model may have more outputs than there are classes. Those are left out.
+    Margins have shape (rows,) for two classes, and (rows, outputs) for more classes or several labels. If a
+    model has more outputs than there are classes, the extra ones are left out.
     """
 
     classes: Array
     multiclass: bool
 
     def positions(self, margins: Array) -> Array:
+        """Each row's position in `classes`, (rows,). For several labels it is 0 or 1, (rows, labels)."""
         if self._is_multilabel(margins):
             return (margins > 0).astype(np.int64)
         return np.asarray(self._by_class(margins).argmax(axis=1))
 
     def labels(self, margins: Array) -> Array:
+        """Each row's class, (rows,). For several labels it is 0 or 1, (rows, labels)."""
         positions = self.positions(margins)
         return positions if self._is_multilabel(margins) else np.asarray(self.classes[positions])
 
     def probabilities(self, margins: Array) -> Array:
+        """The probabilities, with shape (rows, classes) or (rows, labels)."""
         return np.asarray(
             expit(margins) if self._is_multilabel(margins) else softmax(self._by_class(margins), 1)
         )

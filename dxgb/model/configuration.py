@@ -7,7 +7,7 @@ import xgboost
 
 
 def learner(booster: xgboost.Booster) -> dict[str, Any]:
-    """All of it but the version."""
+    """The "learner" section of a Booster's configuration, which is all of it but the version."""
     found: dict[str, Any] = json.loads(booster.save_config())["learner"]
     return found
 

@@ -20,6 +20,7 @@ _TYPE_NUMBERS = {np.dtype(name): number for number, name in _INTEGER_TYPES.items
 
 
 def schema_of(booster: xgboost.Booster, document: Document | None = None) -> Schema:
+    """Return the names, types and categories of a model's columns."""
     names, types = tuple(booster.feature_names or ()), list(booster.feature_types or ())
     for index in attributes.blank_columns(booster) if types else ():
         types[index] = BLANK
@@ -44,7 +45,7 @@ def write(document: Document, schema: Schema) -> None:
 
 
 def appended_codes(old: Schema, new: Schema) -> dict[int, range]:
-    """By column, the codes of the categories that `new` has after those of `old`."""
+    """Return, by column, the codes of the categories that `new` has after those of `old`."""
     return {
         index: range(len(names), len(new.categories[index]))
         for index, names in old.categories.items()
@@ -53,7 +54,7 @@ def appended_codes(old: Schema, new: Schema) -> dict[int, range]:
 
 
 def codes_hidden_by(missing: float | None, schema: Schema) -> dict[int, list[int]]:
-    """By column, the code that dxgb 0.1 took for a missing value before the trees saw it."""
+    """Return, by column, the code that dxgb 0.1 took for a missing value before the trees saw it."""
     if missing is None:
         return {}
     return {
@@ -62,7 +63,11 @@ def codes_hidden_by(missing: float | None, schema: Schema) -> dict[int, list[int
 
 
 def migrated(booster: xgboost.Booster) -> xgboost.Booster:
-    """`booster`, or a copy that predicts as it did in dxgb 0.1 if that release trained it with `missing`."""
+    """Return a model that predicts as `booster` did when it was trained.
+
+    That is `booster` itself, unless dxgb 0.1 trained it with a `missing` value that hid a category's code.
+    Then it is a copy whose trees treat that code as missing.
+    """
     missing = attributes.missing(booster)
     if missing is None or attributes.missing_categories(booster) is not None or is_linear(booster):
         return booster

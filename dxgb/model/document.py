@@ -83,7 +83,7 @@ class Document:
 
 
 def splice(first: Document, *others: Document) -> Document:
-    """A new document with the rounds of all, in order."""
+    """Return a new document with the rounds of all the given ones, in order."""
     whole = first.copy()
     for other in others:
         whole.append(other)

@@ -27,7 +27,7 @@ _WORTH_NAMING = (
 
 
 def store(booster: xgboost.Booster, params: Iterable[tuple[str, Any]]) -> None:
-    """Note those of `params` that XGBoost knows as a part of the model's training, and not of the machine."""
+    """Record in the model those of `params` that describe its training, and not the machine."""
     known, kept = {*_configured(booster), "updater"}, dict[str, Any]()
     for name, value in params:
         if name == "eval_metric":
@@ -38,7 +38,7 @@ def store(booster: xgboost.Booster, params: Iterable[tuple[str, Any]]) -> None:
 
 
 def handed_down(booster: xgboost.Booster) -> dict[str, Any]:
-    """The stored parameters, and over them those that the Booster in memory has been given since."""
+    """Return the model's stored parameters, overridden by any set on the Booster in memory since."""
     stored = attributes.params(booster) or {}
     in_memory = {ALIASES.get(name, name): text for name, text in changed_in_memory(booster).items()}
     return stored | {name: text for name, text in in_memory.items() if not _equal(stored.get(name), text)}
@@ -78,7 +78,7 @@ def _configured(booster: xgboost.Booster) -> dict[str, str]:
 
 
 def _equal(value: Any, text: str) -> bool:
-    """A configuration has numbers as float32, in text."""
+    """Whether a stored value equals its text in a configuration, where numbers are rounded to float32."""
     with suppress(TypeError, ValueError):
         if isinstance(value, float):
             return bool(np.float32(value) == np.float32(text))

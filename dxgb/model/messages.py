@@ -12,7 +12,10 @@ _COLLECTIVE_SOURCE = re.compile(r"src/collective/|/collective/\w+\.h|\[(comm|loo
 
 
 def is_collective_error(error: BaseException) -> bool:
-    """XGBoost has one error type. Only its text tells a lost peer from a fault of this rank."""
+    """Whether an error came from XGBoost's collective, as when a peer is lost.
+
+    XGBoost has one error type, so only the text tells a lost peer from a fault of this rank.
+    """
     return isinstance(error, xgboost.core.XGBoostError) and bool(_COLLECTIVE_SOURCE.search(str(error)))
 
 
@@ -24,7 +27,7 @@ def plain_message(text: object) -> str:
 
 @contextmanager
 def messages_to(receive: Callable[[str], None]) -> Iterator[None]:
-    """Take what XGBoost would print on this thread."""
+    """Pass to `receive` what XGBoost would print on this thread."""
     callback = _LOG_CALLBACK(lambda message: receive(message.decode(errors="replace")))
     library = xgboost.core._LIB  # type: ignore[attr-defined]
     library.XGBRegisterLogCallback(callback)

@@ -28,13 +28,16 @@ _OF_TREES = {
 
 
 def is_summed(metric: str, has_queries: bool) -> bool:
-    """Without queries, a ranking metric takes all rows as one."""
+    """Whether XGBoost gets a metric's global value by adding up the ranks' parts.
+
+    A ranking metric qualifies only if there are queries. Without them it takes all rows as one query.
+    """
     name = metric.partition("@")[0].rstrip("-")
     return name in _SUMMED or (has_queries and name in ("ndcg", "map"))
 
 
 def metric_names(params: Mapping[str, Any], outputs: int) -> list[str]:
-    """As asked for, or else the objective's default."""
+    """The names of the metrics that `params` asks for, or else of the objective's default."""
     if params.get("eval_metric") or is_on(params, "disable_default_eval_metric"):
         return list(params.get("eval_metric", ()))
     booster = _treeless(params, outputs, [])
@@ -43,6 +46,8 @@ def metric_names(params: Mapping[str, Any], outputs: int) -> list[str]:
 
 
 class Scorer:
+    """Computes XGBoost's metrics for one set of labels and weights, from margins that the caller sets."""
+
     def __init__(
         self, params: Mapping[str, Any], metrics: Sequence[str], fields: dict[str, Array], outputs: int
     ) -> None:
@@ -56,13 +61,13 @@ class Scorer:
         self._booster = _treeless(params, outputs, self._metrics)
 
     def set_margins(self, margins: Array) -> None:
-        """Call it outside the collective."""
+        """Set the margins to score, of shape (rows,) or (rows, outputs). Call it outside the collective."""
         self.matrix.set_base_margin(margins)
         self._booster.reset()  # XGBoost does not promise that a new margin ends its cached predictions
         self._booster.save_config()  # configures it now
 
     def score(self) -> dict[str, tuple[str, float]]:
-        """For each metric, the name that XGBoost reports it under and its value."""
+        """Return, for each metric, the name that XGBoost reports it under and its value."""
         line = self._booster.eval_set([(self.matrix, "data")]) if self._metrics else ""
         entries = [entry.removeprefix("data-").rpartition(":") for entry in line.split("\t")[1:]]
         scores = {m: (name, float(value)) for m, (name, _, value) in zip(self._metrics, entries, strict=True)}
@@ -75,7 +80,10 @@ class Scorer:
 
 
 def auc(probabilities: Array, positive: Array) -> float:
-    """The share of positive and negative pairs that are in order, with ties as a half."""
+    """Return the area under the ROC curve, for float32 `probabilities` and boolean `positive`, both (rows,).
+
+    It is the share of pairs of a positive and a negative row that are in order. A tie counts as a half.
+    """
     # A float32 of 0 or more sorts as its bits do, and its sign leaves room for the label.
     keys = np.sort(probabilities.view(np.uint32) << 1 | positive)
     places = np.flatnonzero((keys & 1).astype(bool))

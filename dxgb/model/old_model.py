@@ -54,7 +54,7 @@ class OldModel:
 
     @property
     def identity(self) -> str:
-        """With the parameters that the new rounds inherit."""
+        """A digest of the model together with the inherited parameters that its bytes do not hold."""
         return hashlib.sha256(
             repr([self.digest, sorted(self._changed_in_memory.items())]).encode()
         ).hexdigest()
@@ -66,7 +66,7 @@ class OldModel:
 
     @property
     def params(self) -> dict[str, Any]:
-        """What holds for the new rounds unless they say otherwise, as in `xgboost.train`."""
+        """The parameters that the new rounds inherit unless they set their own, as in `xgboost.train`."""
         params = self.tuning | objective_params(self.document.learner)
         if (name := self.document.learner["gradient_booster"]["name"]) != "gbtree":
             params["booster"] = name
@@ -92,7 +92,7 @@ class OldModel:
         return Schema(schema.width, schema.names or data.names, schema.types, schema.categories)
 
     def for_ranks(self, schema: Schema, native: bool) -> StartingModel:
-        """This model, made to read the category codes of `schema`."""
+        """Return this model, rewritten to read the category codes of `schema`."""
         document = self.document.copy()
         treat_as_missing(document, schema, dictionary.appended_codes(self.schema, schema))
         if document.trees == self.document.trees and not (native and schema.categories):
@@ -103,7 +103,7 @@ class OldModel:
 
 
 def objective_params(learner: dict[str, Any]) -> dict[str, Any]:
-    """The objective of a model or a configuration, with its own inheritance."""
+    """Return the objective of a model or a configuration, and that objective's own parameters."""
     params = {"objective": learner["objective"]["name"]}
     for group in learner["objective"].values():
         params |= group if isinstance(group, dict) else {}
@@ -111,5 +111,8 @@ def objective_params(learner: dict[str, Any]) -> dict[str, Any]:
 
 
 def digest(raw: bytes) -> str:
-    """Of a model in UBJSON. The release that wrote it is left out, or an upgrade would orphan checkpoints."""
+    """Return the SHA-256 of a model in UBJSON, ignoring which release of XGBoost wrote it.
+
+    Otherwise an upgrade of XGBoost would orphan every checkpoint.
+    """
     return hashlib.sha256(raw[: -len(_RELEASE)] + _RELEASE).hexdigest()

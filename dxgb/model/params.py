@@ -22,7 +22,7 @@ SAMPLERS = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_byn
 
 
 def normalise(params: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> Params:
-    """One name for each parameter, and `eval_metric` as a list."""
+    """Return the parameters, checked, under their main names and with `eval_metric` as a list."""
     try:
         pairs = list(params.items() if isinstance(params, Mapping) else params or ())
         pairs = [(name, value) for name, value in pairs if value is not None]
@@ -62,7 +62,7 @@ def max_bin(params: Params) -> int:
 
 
 def flatten(params: Mapping[str, Any], schema: Schema) -> list[tuple[str, Any]]:
-    """Parameters as `Booster.set_param` takes them: constraints by position, and one pair a metric."""
+    """Return the pairs for `Booster.set_param`: constraints by position, and a pair for each metric."""
     pairs = [(name, value) for name, value in params.items() if name != "eval_metric"]
     pairs = [(name, _by_position(name, value, schema)) for name, value in pairs]
     return pairs + [("eval_metric", metric) for metric in params.get("eval_metric", ())]
@@ -78,7 +78,7 @@ def _by_position(name: str, value: Any, schema: Schema) -> Any:
 
 
 def _check_ranges(params: Params) -> None:
-    """XGBoost checks the rest; these dxgb reads first."""
+    """Check the parameters that dxgb reads before XGBoost does. XGBoost checks the rest."""
     rules: tuple[tuple[str, Callable[[Any], bool], str], ...] = (
         ("max_bin", lambda value: int(value) >= 2, "a whole number of at least 2"),
         ("max_depth", lambda value: int(value) >= 0, "a whole number, or 0 for no limit"),

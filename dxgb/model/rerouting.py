@@ -26,7 +26,10 @@ _BY_NODE = (
 
 
 def treat_as_missing(document: Document, schema: Schema, codes: Mapping[int, Sequence[int]]) -> None:
-    """`codes` are given by column. `schema` has all the model's categories, those among them."""
+    """Rewrite the document's trees so that they treat `codes` as missing values.
+
+    `codes` is keyed by column. `schema` has all the model's categories, including those.
+    """
     missing = {column: set(given) for column, given in codes.items()}
     others = {column: set(range(len(schema.categories[column]))) - missing[column] for column in codes}
     if codes:
@@ -59,7 +62,10 @@ def _rerouted(text: bytes, missing: Mapping[int, set[int]], others: Mapping[int,
 
 
 def _swap_children(tree: dict[str, Any], node: int, listed: dict[int, set[int]]) -> None:
-    """XGBoost expects the right child to follow the left one, so the two exchange their contents."""
+    """Exchange the two sides of a split, and flip its default side.
+
+    XGBoost expects the right child to follow the left one, so the two nodes exchange their contents.
+    """
     left, right = tree["left_children"][node], tree["right_children"][node]
     tree["default_left"][node] = 1 - tree["default_left"][node]
     for name in _BY_NODE:

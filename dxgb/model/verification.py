@@ -30,7 +30,10 @@ class MarginSample:
 
 
 class SampledRows:
-    """Rows spread over a shard's first batch. Those of weight zero have no part in the bins, so not here."""
+    """A few rows, spread over a shard's first batch, on which the model will be checked.
+
+    Rows of weight zero are left out, because they have no part in the bins.
+    """
 
     def __init__(self, shard: Shard, source: str) -> None:
         batch = next(shard.batches())
@@ -40,7 +43,10 @@ class SampledRows:
         self._source, self._values = source, batch[self._rows]
 
     def sample(self, base_margins: Array | None, margins: Array) -> MarginSample:
-        """Both arguments have all rows of the shard."""
+        """Return these rows with their margins.
+
+        Both arguments cover the whole shard, with shape (rows,) or (rows, outputs).
+        """
         base = None if base_margins is None else base_margins[self._rows]
         return MarginSample(self._source, self._values, base, margins[self._rows])
 

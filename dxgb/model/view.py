@@ -40,7 +40,7 @@ class ModelView:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that `isinstance` takes it for a Booster, as XGBoost's own callbacks ask."""
+        """Booster, so that the `isinstance` checks in XGBoost's own callbacks accept the view."""
         return xgboost.Booster
 
     def __getattr__(self, name: str) -> Any:
@@ -108,7 +108,7 @@ class EarlyStopping:
         self._number = old_rounds
 
     def record(self, scores: Scores, model: ModelView) -> None:
-        """Take one round. Sets `best_iteration` and `best_score` on the model."""
+        """Record one round's scores, and update `best_iteration` and `best_score` on the model."""
         add_scores(self.history, scores)
         if self._rule is not None:
             self.reached = self._rule.after_iteration(model, self._number, self.history)  # type: ignore[arg-type]

@@ -85,7 +85,10 @@ def predict(
 
 
 def _named_features(dataset: Dataset, booster: xgboost.Booster) -> Any:
-    """A frame under the names that the `Dataset` gives it, or an array in the order of the model's."""
+    """Return a `Dataset`'s data with its `feature_names` applied.
+
+    A frame's columns are renamed, and an array's are put in the model's order.
+    """
     data, names = dataset.data, dataset.reading.feature_names
     if names is None:
         return data
@@ -128,7 +131,7 @@ def _checked_margin(margin: Any, table: Any) -> Any:
 
 
 def _model_columns(table: Any, schema: Schema, margin: Any) -> Any:
-    """The model's columns in its order, and then the margins'."""
+    """Return the table with the model's columns in the model's order, followed by any columns of margins."""
     if not hasattr(table, "columns"):
         match_columns(schema, Schema(table.shape[1]), "The data")
         return table

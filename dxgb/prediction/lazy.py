@@ -51,7 +51,7 @@ class Lazy:
             return dd.map_partitions(
                 predict_partition, table, margin, model, *fixed, meta=meta, enforce_metadata=False
             )
-        # Optimised apart, the two would get a shuffle each.
+        # Dask's optimiser would give the frame and the margins a shuffle each, with different row orders.
         frames = table.to_delayed(optimize_graph=not lazy)
         margins = margin.to_delayed(optimize_graph=False) if lazy else [margin] * len(frames)
         parts = (

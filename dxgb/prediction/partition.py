@@ -21,9 +21,9 @@ _EXPLANATIONS = ("pred_leaf", "pred_contribs", "pred_interactions")
 
 
 class Predictor:
-    """A model as it travels. Each worker parses it once, for all its partitions.
+    """A model in the form that is sent to the workers. Each parses it once, for all its partitions.
 
-    Dask takes it for a small object, and so brings it to the partitions and not them to it.
+    Dask takes it for a small object, and so moves it to the partitions instead of moving them to it.
     """
 
     def __init__(self, raw: bytes, schema: Schema, missing: float | None, sparsity: Sparsity | None) -> None:
@@ -35,7 +35,10 @@ class Predictor:
         return Predictor, (self.raw, self.schema, self.missing, self.sparsity)
 
     def shape(self, booster: xgboost.Booster, options: dict[str, Any]) -> tuple[int, ...]:
-        """Of one row's result. XGBoost refuses bad options here, before any task runs."""
+        """Return the shape of one row's result, by predicting a trial row.
+
+        This also makes XGBoost refuse bad options before any task runs.
+        """
         try:
             with xgboost.config_context(verbosity=0):
                 row = xgboost.DMatrix(np.full((1, self.schema.width), np.nan), nthread=1)
@@ -84,7 +87,10 @@ class Predictor:
 
 @dataclass(frozen=True)
 class MarginColumns:
-    """Margins that stay in their frame. Taken out of it, Dask could shuffle them apart from their rows."""
+    """The names of the columns that hold a frame's base margins.
+
+    The margins stay in their frame. If they were taken out, Dask could shuffle them apart from their rows.
+    """
 
     names: tuple[Any, ...]
 
@@ -97,6 +103,10 @@ def predict_partition(
     shape: tuple[int, ...],
     threads: int,
 ) -> Any:
+    """Predict for one partition, and return a result of shape (rows, *shape).
+
+    A frame gives a Series or a DataFrame with its index, unless the result has over two dimensions.
+    """
     table = plain(table, "features")
     rows = table.shape[0]
     if isinstance(margin, MarginColumns):

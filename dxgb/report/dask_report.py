@@ -15,6 +15,8 @@ from dxgb.errors import ClusterError
 
 
 class DaskReport:
+    """Dask's performance report of one cluster, from when this is made until it is fetched."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self._start = time.time()

@@ -23,6 +23,8 @@ _COMMUNICATING_SHARE = 1 / 3
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that limited or ended a run, with its remedy."""
+
     kind: str
     text: str
     remedy: str
@@ -32,6 +34,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class _CostlyPhase:
+    """A rule that makes a finding when some phases take too large a share of the run."""
+
     kind: str
     phases: tuple[Phase, ...]
     share: float  # of the wall time, from which it is worth a finding
@@ -88,7 +92,7 @@ _COSTLY_PHASES = (
 
 
 def diagnose(record: RunRecord, now: float) -> list[Finding]:
-    """How the run ended if it did not finish, then its limits with the costliest first."""
+    """Return a run's findings, the costliest first. If it did not finish, how it ended comes before them."""
     phases = record.phase_seconds(now)
     limits = [
         *_restarts(record, now),
@@ -195,7 +199,10 @@ def _costly_phases(phases: dict[Phase, float], wall: float) -> Iterator[Finding]
 
 
 def _between_ranks(record: RunRecord, wall: float) -> Iterator[Finding]:
-    """What holds in several attempts is one finding, with the sum of their costs."""
+    """Yield the findings about time that the ranks lost to each other.
+
+    What holds in several attempts is one finding, with the sum of their costs.
+    """
     alike: dict[tuple[str, tuple[str, ...]], list[Finding]] = defaultdict(list)
     for attempt in record.attempts:
         for finding in filter(None, _in_attempt(attempt.reporting_ranks)):
@@ -208,7 +215,10 @@ def _between_ranks(record: RunRecord, wall: float) -> Iterator[Finding]:
 
 
 def _in_attempt(ranks: list[RankRecord]) -> list[Finding | None]:
-    """Each round goes at the pace of its slowest rank."""
+    """Return one attempt's findings of a straggler, imbalance and too many workers, each or None.
+
+    Each round goes at the pace of its slowest rank.
+    """
     if len(ranks) < 2:
         return []
     # Checkpoints and some metrics fall to the first rank alone, so count only what it surely spent on trees.
@@ -225,7 +235,10 @@ def _in_attempt(ranks: list[RankRecord]) -> list[Finding | None]:
 
 
 def _load(rank: RankRecord, others: list[RankRecord], typical: Callable[[list[int]], float]) -> float:
-    """Its data as a multiple of the others'. Sparse shares of equal rows can differ in bytes."""
+    """A rank's data as a multiple of the others', by rows or by bytes, whichever is larger.
+
+    Sparse shares with equal numbers of rows can differ in bytes.
+    """
     return max(
         rank.share.rows / max(1, typical([other.share.rows for other in others])),
         rank.share.nbytes / max(1, typical([other.share.nbytes for other in others])),

@@ -21,6 +21,8 @@ _terminal = threading.Lock()
 
 
 class Display(Protocol):
+    """A place that shows a run's progress, and a last line when the run ends."""
+
     def show(self, standing: Standing, now: float) -> None: ...
 
     def close(self, last_words: str) -> None: ...
@@ -52,8 +54,10 @@ def _picture(standing: Standing, now: float) -> Table:
 
 
 class _Terminal:
+    """A live progress bar on stderr."""
+
     def __init__(self, console: Console) -> None:
-        # What is redirected comes out above the bar, on stderr: wrong for a stdout that goes to a file.
+        # rich prints redirected output on stderr, which is wrong for a stdout that goes to a file.
         self._live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty()
         )
@@ -71,7 +75,7 @@ class _Terminal:
 
 
 class _Notebook:
-    """One output that is replaced in place. rich's own `Live` would need ipywidgets."""
+    """A notebook output that is replaced in place. rich's own `Live` would need ipywidgets."""
 
     def __init__(self) -> None:
         # IPython is no dependency: a notebook brings it.
@@ -85,7 +89,7 @@ class _Notebook:
 
 
 class _Lines:
-    """A line now and then, ever more rarely."""
+    """Progress for a file or a pipe: plain lines, at ever longer intervals."""
 
     def __init__(self) -> None:
         self._due: float = _FIRST_LINE_SECONDS

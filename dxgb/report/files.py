@@ -23,7 +23,10 @@ _HEAD_BYTES = 1024
 
 
 class ReportFiles:
-    """`run.html`, and beside it `run.json` and `run-dask.html`, or other names where those are taken."""
+    """The files of one report: `run.html`, and beside it `run.json` and `run-dask.html`.
+
+    The last two get other names if something else has theirs.
+    """
 
     def __init__(
         self,
@@ -41,14 +44,18 @@ class ReportFiles:
         self._fs.makedirs(posixpath.dirname(self._page), exist_ok=True)
 
     def write(self, figures: Json, *, opening: bool = False) -> None:
-        """An `opening` report claims no new name: the block may yet look for a model there, or save one."""
+        """Write the page and the JSON.
+
+        An `opening` report creates no new JSON file, since the block may yet load or save a model by that
+        name.
+        """
         path = self._free_path(self._stem, ".json")
         if not opening or self._fs.isfile(path):
             self._write(path, json.dumps(figures, allow_nan=False))
         self._write(self._page, render(figures))
 
     def write_dask_page(self, page: str) -> str:
-        """Returns the file's name."""
+        """Write Dask's own report, and return the file's name."""
         path = self._free_path(f"{self._stem}-dask", ".html")
         self._write(path, page)
         return posixpath.basename(path)
@@ -68,8 +75,8 @@ class ReportFiles:
 
 
 def holds_something_else(system: Any, path: str) -> bool:
-    """Whether there is something other than an earlier report's figures, or its page of Dask's."""
+    """Whether `path` is taken by something that no earlier report wrote."""
     if not system.isfile(path):
         return bool(system.isdir(path))
-    with system.open(path, "rb") as file:  # on HDFS, `cat_file` takes no range
+    with system.open(path, "rb") as file:  # fsspec's `cat_file` takes no range on HDFS
         return _MARKS[posixpath.splitext(path)[1]] not in file.read(_HEAD_BYTES)

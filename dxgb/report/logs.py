@@ -11,6 +11,8 @@ logger = logging.getLogger("dxgb")
 
 
 class RunLog:
+    """A listener that writes a run's main events to the `dxgb` logger."""
+
     def __init__(self) -> None:
         self._started = 0.0
         self._rounds = 0

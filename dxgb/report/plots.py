@@ -48,6 +48,8 @@ Block = tuple[
 
 @dataclass(frozen=True)
 class Plots:
+    """The HTML of a page's plots: bokeh's scripts, a div for each plot, and the activities' colours."""
+
     scripts: str
     divs: dict[int, dict[tuple[str, str], str]]  # by run, then by kind of plot and metric
     colors: Mapping[str, str]
@@ -93,7 +95,7 @@ def _add_legend(plot: Any, entries: Sequence[tuple[str, Any]], columns: int) -> 
 
 
 def _mark(plot: Any, x: float, color: str, dash: str) -> Any:
-    """A vertical line, and a stand-in that a legend can show for it."""
+    """Draw a vertical line at `x`, and return a stand-in that a legend can show for it."""
     plot.add_layout(Span(location=x, dimension="height", line_color=color, line_dash=dash, line_width=2))
     return plot.line([x], [math.nan], color=color, line_dash=dash, line_width=2)
 
@@ -159,7 +161,10 @@ def _blocks(run: Json) -> Iterator[Block]:
 
 
 def _rank_blocks(rank: Json) -> Iterator[Block]:
-    """Each stretch between two reports. Within boosting, a bar's height is the share spent computing."""
+    """Yield a rank's bars on the timeline, for each stretch between two of its reports.
+
+    Within boosting, a bar's height is the share of the time spent computing.
+    """
     drawn_until = None
     for sample, end in enumerate(rank["time"]):
         binning, margins, computing, waiting = (

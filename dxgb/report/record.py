@@ -29,6 +29,8 @@ def computing_seconds(status: RankStatus) -> float:
 
 @dataclass
 class Span:
+    """A labelled stretch of a run's time. `end` is None while it lasts."""
+
     label: str
     start: float
     end: float | None = None
@@ -39,6 +41,8 @@ class Span:
 
 @dataclass
 class RankRecord:
+    """One rank's share in one attempt, and samples of its status over time."""
+
     share: RankShare
     samples: list[tuple[float, RankStatus]] = field(default_factory=list)
     _interval: float = 0.0
@@ -75,6 +79,8 @@ class RankRecord:
 
 @dataclass
 class AttemptRecord:
+    """One attempt: when and from which round it started, and its ranks by address."""
+
     number: int
     start: float
     first_round: int
@@ -88,6 +94,8 @@ class AttemptRecord:
 
 @dataclass(frozen=True)
 class Failure:
+    """When and why an attempt failed, and which workers it lost."""
+
     attempt: int
     time: float
     workers: tuple[str, ...]
@@ -96,7 +104,10 @@ class Failure:
 
 @dataclass(frozen=True)
 class ModelFigures:
-    """Taken at once, because the user may change the model, and a block may hold many runs."""
+    """What the report shows of a run's model.
+
+    They are copied when the run ends, because the user may change the model and a block may hold many runs.
+    """
 
     rounds: int
     best_iteration: int | None
@@ -104,7 +115,10 @@ class ModelFigures:
 
 
 class RunRecord:
-    """A listener. Another thread may read it meanwhile, so its lists only grow or are replaced whole."""
+    """All that a report knows of one run, built up from its events.
+
+    Another thread may read it meanwhile, so its lists only grow or are replaced whole.
+    """
 
     def __init__(self, start: events.RunStarted) -> None:
         self.started = start.time

@@ -89,7 +89,7 @@ class performance_report:
         await asyncio.to_thread(self._finish)
 
     def recorder(self, client: Client | None) -> Listener:
-        """A listener for one run."""
+        """Return a listener that records one run in this report."""
         record: RunRecord
 
         def listen(event: Event) -> None:
@@ -117,7 +117,10 @@ class performance_report:
                 self._write()
 
     def save_dask_report(self, client: Client | None = None) -> None:
-        """Fetch it, once. With a client, only if the report is of that client's cluster."""
+        """Fetch and write Dask's own report, unless that has been done.
+
+        If `client` is given, do so only if the report is of that client's cluster.
+        """
         report = self._dask_report
         if report is None or self._dask_outcome or client not in (None, report.client):
             return

@@ -47,7 +47,10 @@ class Standing:
                 self.held_up_by = redacted(event.reason)
 
     def _time(self, event: events.RoundFinished) -> None:
-        """By the clock once there is enough of it, since a round's own `seconds` in `cv` are all folds'."""
+        """Update the estimate of a round's duration.
+
+        It goes by the clock once enough time has passed, since in `cv` a round's `seconds` cover all folds.
+        """
         start = self.timed_from
         if start is None or event.time - start.time < _SAME_BATCH_SECONDS or event.round <= start.round:
             self.timed_from, self.seconds_a_round = event, event.seconds
@@ -55,7 +58,10 @@ class Standing:
             self.seconds_a_round = (event.time - start.time) / (event.round - start.round)
 
     def waiting_for(self, now: float) -> str:
-        """The run's own reason, else the ranks that have been in the user's code for a while."""
+        """A sentence that says what the run is waiting for, or "" if nothing.
+
+        It is the run's own reason, or else names the ranks that have been in the user's code for a while.
+        """
         slow = [name for name, (_, since) in self.in_user_code.items() if now - since >= _LONG_CALL_SECONDS]
         if slow and not self.held_up_by:
             return f"Waiting for {listing(slow)}, inside your callback, objective or metric."

@@ -25,7 +25,7 @@ _LOWER_IS_BETTER = re.compile(r"(rmsl?e|map?e|mphe|m?logloss|m?error|quantile|.*
 
 
 def versions() -> dict[str, str]:
-    """Those of this process."""
+    """The versions of Python and the main packages in this process."""
     return {
         "python": platform.python_version(),
         **{name: import_module(name).__version__ for name in PACKAGES},
@@ -91,7 +91,10 @@ def _workers(record: RunRecord) -> list[Json]:
 
 
 def _worker(ranks: list[RankRecord], lost: bool) -> Json:
-    """Times add up over the attempts. Its share and standing are those of its last attempt."""
+    """Return one worker's figures.
+
+    Its times add up over the attempts. Its share and standing are those of its last attempt.
+    """
     status = ranks[-1].status
     return asdict(ranks[-1].share) | {
         "moved_bytes": sum(rank.share.moved_bytes for rank in ranks),
@@ -149,7 +152,11 @@ def _best_round(
     rounds: Sequence[RoundFinished],
     curves: dict[str, dict[str, list[float]]],
 ) -> int | None:
-    """Early stopping's choice, else the best of the curve that it would watch, if its direction is known."""
+    """Return the best round's place in the model, or None if it is unknown.
+
+    It is early stopping's choice, or else the best of the curve that early stopping would watch, provided
+    that the metric's direction is known.
+    """
     chosen = record.model.best_iteration if record.model else None
     if chosen is not None and chosen >= old_rounds:
         return chosen
@@ -165,7 +172,7 @@ def _best_round(
 
 
 def _plain(value: Any) -> Any:
-    """Strict JSON has no NaN, no infinity, no tuples and no NumPy scalars."""
+    """Convert to strict JSON data, which has no NaN, infinity, tuples or NumPy scalars."""
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

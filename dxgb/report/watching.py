@@ -42,7 +42,7 @@ def event_log(verbose_eval: bool | int, client: Client | None) -> EventLog:
 
 
 def _period(verbose_eval: object) -> int:
-    """Every how many rounds the scores are printed; 0 for never."""
+    """The number of rounds between printed scores, or 0 if none are printed."""
     if verbose_eval is None or isinstance(verbose_eval, bool):
         return 0
     if isinstance(verbose_eval, Integral) and int(verbose_eval) >= 0:
@@ -59,7 +59,10 @@ def _safely(observer: Callable[[Any], None], argument: object) -> None:
 
 
 class _Narrator:
-    """Calls listeners that write from a thread, since a terminal, a pipe or a log handler can block."""
+    """A listener that passes events on from a thread of its own.
+
+    The listeners behind it write to a terminal, a pipe or a log handler, any of which can block.
+    """
 
     def __init__(self, listeners: Sequence[Listener], tickers: Sequence[Callable[[float], None]]) -> None:
         self._listeners = listeners

@@ -20,7 +20,7 @@ _ASSIGNMENT = re.compile(
 
 
 def redacted(text: str) -> str:
-    """The text without URLs' users, passwords and queries, and without values such as `token=...`."""
+    """Return the text without URLs' users, passwords and queries, and without values such as `token=...`."""
     text = _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_USER.sub(f"{HIDDEN}@", text))
     return _ASSIGNMENT.sub(lambda match: match[0].removesuffix(match["value"]) + HIDDEN, text)
 
