@@ -63,7 +63,7 @@ def main(names, quick, scale, repeats, budget, scheduler, output):
         time_workflow(client, workflows.WORKFLOWS["small"], 1, 1, 0)  # imports, on both sides
         for name in names or workflows.WORKFLOWS:
             workflow = workflows.WORKFLOWS[name]
-            entry = {"title": workflow.title, "floor": workflow.floor, "headline": workflow.headline}
+            entry = {"title": workflow.title, "headline": workflow.headline}
             record["workflows"][name] = entry | {
                 "runs": time_workflow(client, workflow, scale, repeats, budget)
             }

@@ -19,7 +19,7 @@ def _seconds(run):
 
 def row(entry):
     runs = [entry["runs"][name] for name in PAIR]
-    cells = [entry["title"], *map(_seconds, runs), f"**{ratio(entry):.2f}x**", f"{entry['floor']:.1f}x"]
+    cells = [entry["title"], *map(_seconds, runs), f"**{ratio(entry):.2f}x**"]
     cells += [
         " / ".join(f"{run[figure]:{form}}" for run in runs)
         for figure, form in (("score", ".4f"), ("peak_mib", "d"))
@@ -29,7 +29,7 @@ def row(entry):
 
 def table(record):
     entries = record["workflows"].values()
-    lines = ["| Workflow | dxgb, s | xgboost.dask, s | Ratio | Goal | Scores | Peak MiB |", "|---" * 7 + "|"]
+    lines = ["| Workflow | dxgb, s | xgboost.dask, s | Ratio | Scores | Peak MiB |", "|---" * 6 + "|"]
     lines += map(row, entries)
     if headline := [ratio(entry) for entry in entries if entry["headline"]]:
         lines += ["", f"Geometric mean of the first {len(headline)}: **{geometric_mean(headline):.2f}x**."]

@@ -31,16 +31,15 @@ WORKFLOWS = {}
 @dataclass(frozen=True)
 class Workflow:
     title: str
-    floor: float
     headline: bool
     set_up: object
 
 
-def workflow(title, floor=1.0, headline=False):
+def workflow(title, headline=False):
     """The headline ones make up the geometric mean."""
 
     def register(set_up):
-        WORKFLOWS[set_up.__name__] = Workflow(title, floor, headline, set_up)
+        WORKFLOWS[set_up.__name__] = Workflow(title, headline, set_up)
         return set_up
 
     return register
@@ -92,12 +91,12 @@ def with_yardsticks(client, rows, columns, rounds=100):
     yield contenders, held_out(columns)
 
 
-@workflow("Cold, 1M x 28", 1.3, headline=True)
+@workflow("Cold, 1M x 28", headline=True)
 def cold(client, scale):
     yield from with_yardsticks(client, int(1_000_000 * scale), 28)
 
 
-@workflow("Flights: missing values, categories, AUC each round", 1.3, headline=True)
+@workflow("Flights: missing values, categories, AUC each round", headline=True)
 def flights(client, scale):
     table = read_flights().sample(frac=min(scale, 1), random_state=0).sort_index(ignore_index=True)
     table = table.astype(dict.fromkeys(["carrier", "origin", "dest", "manufacturer"], "category"))
@@ -120,23 +119,23 @@ def flights(client, scale):
     yield contenders | {"xgboost.dask": with_peer}, auc_on(X_valid.compute(), y_valid.compute())
 
 
-@workflow("The cold data, all on one worker", 1.9, headline=True)
+@workflow("The cold data, all on one worker", headline=True)
 def skewed(client, scale):
     *_, contenders = cold_run(client, int(1_000_000 * scale), 28, workers=sorted(client.nthreads())[:1])
     yield contenders, held_out(28)
 
 
-@workflow("Small, 10k rows", 2.0, headline=True)
+@workflow("Small, 10k rows", headline=True)
 def small(client, scale):
     yield from with_yardsticks(client, 10_000, 28)
 
 
-@workflow("Wide, 40k x 600, 30 rounds", 1.5, headline=True)
+@workflow("Wide, 40k x 600, 30 rounds", headline=True)
 def wide(client, scale):
     yield from with_yardsticks(client, int(40_000 * scale), 600, 30)
 
 
-@workflow("Warm start: 20 rounds on 300, new data", 1.5, headline=True)
+@workflow("Warm start: 20 rounds on 300, new data", headline=True)
 def warm(client, scale):
     old = xgboost.train(PARAMS, xgboost.QuantileDMatrix(*data.binary(50_000, 28, 7)), 300)
     X, y = data.persisted(client, data.binary, int(1_000_000 * scale), 28, drift=0.2)
@@ -158,7 +157,7 @@ def on_one_dataset(client, scale, runs):
     yield {"dxgb": with_dxgb, "xgboost.dask": with_peer}, held_out(28)
 
 
-@workflow("Five stages of 20 rounds on one Dataset", 2.8, headline=True)
+@workflow("Five stages of 20 rounds on one Dataset", headline=True)
 def stages(client, scale):
     def runs(train, model=None):
         for _ in range(5):
@@ -168,7 +167,7 @@ def stages(client, scale):
     yield from on_one_dataset(client, scale, runs)
 
 
-@workflow("Six parameter sets of 20 rounds on one Dataset", 2.5, headline=True)
+@workflow("Six parameter sets of 20 rounds on one Dataset", headline=True)
 def search(client, scale):
     settings = [
         {"learning_rate": rate, "min_child_weight": weight} for rate in (0.05, 0.1, 0.3) for weight in (1, 20)
@@ -178,7 +177,7 @@ def search(client, scale):
     )
 
 
-@workflow("Cross-validation, 250k x 28, 5 folds of 20 rounds", 1.5)
+@workflow("Cross-validation, 250k x 28, 5 folds of 20 rounds")
 def cv(client, scale):
     X, y = data.persisted(client, data.binary, int(250_000 * scale), 28)
     params = PARAMS | {"eval_metric": "auc"}

@@ -10,6 +10,8 @@ from hypothesis import settings
 from tests.clusters import start_cluster
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the same tests on every machine
+# Two test processes share the cores, and threads that spin would keep each other from them.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore Ctrl-C
 # A worker that is forked with its imports done starts in a tenth of the time.
 dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})

@@ -19,6 +19,8 @@ _LITTLE_DISK = 2**30
 
 
 class Level(StrEnum):
+    """How much a finding matters to training."""
+
     OK = "ok"
     WARNING = "warning"  # training works, but worse than it could
     PROBLEM = "problem"  # training fails or stalls
@@ -26,6 +28,8 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Check:
+    """One finding of the doctor, about one subject."""
+
     level: Level
     subject: str
     text: str

@@ -29,13 +29,8 @@ class Predictor:
     def __init__(
         self, raw: bytes, schema: Schema, missing: float | None, sparsity: Sparsity | None, device: str
     ) -> None:
-        self.raw, self.schema, self.missing, self.sparsity, self.device = (
-            raw,
-            schema,
-            missing,
-            sparsity,
-            device,
-        )
+        self.raw, self.schema, self.device = raw, schema, device
+        self.missing, self.sparsity = missing, sparsity
         self._booster: xgboost.Booster | None = None
         self._parsing = threading.Lock()
 

@@ -10,6 +10,8 @@ _LEASE_SECONDS = 25
 
 @dataclass
 class _Lease:
+    """The workers that one run holds, and when its client last renewed them."""
+
     client: str
     renewed: float = 0.0
     held: frozenset[str] = frozenset()

@@ -14,7 +14,7 @@ from dxgb.worker.meter import Meter
 
 
 class PeerLostError(Exception):
-    pass
+    """An exchange gave a wrong sum, as it may when a peer dies."""
 
 
 class Peers:

@@ -28,7 +28,7 @@ _REPORT_SECONDS = 1
 
 
 class _StoppedError(Exception):
-    pass
+    """The rank was told to stop, or its worker is closing."""
 
 
 class Rank:
