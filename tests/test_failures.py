@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from unittest.mock import patch
 
 import dask.array
+import numpy as np
 import psutil
 import pytest
 import xgboost
@@ -93,6 +94,28 @@ def test_xgboosts_own_error_and_one_that_cannot_be_pickled(client):
 
     with pytest.raises(RuntimeError, match=r"BusinessError.*locked out"):
         train(client, callbacks=[AtRounds([1], unpicklable)])
+
+
+def test_an_exception_that_cannot_be_printed_is_no_success(client):
+    def unprintable(_):
+        raise type("UnprintableError", (Exception,), {"__str__": lambda _: 1 / 0})
+
+    with pytest.raises(RuntimeError, match="UnprintableError"):
+        train(client, callbacks=[AtRounds([1], unprintable)])
+
+
+def test_a_dataset_whose_files_have_grown_is_dealt_out_anew_for_a_new_client(cluster, tmp_path):
+    def read(number):
+        return np.array_split(np.load(tmp_path / "rows.npy"), 2)[number]
+
+    parts = [dask.array.from_delayed(dask.delayed(read)(n), (np.nan, 1), np.float32) for n in range(2)]
+    rows = dask.array.concatenate(parts, allow_unknown_chunksizes=True)
+    with dxgb.Dataset(rows, rows[:, 0]) as data:
+        for count in (100, 200):
+            np.save(tmp_path / "rows.npy", values := np.arange(count, dtype=np.float32)[:, None])
+            with Client(cluster) as client:
+                model = dxgb.train(client, {}, data, n_workers=2)
+            assert_same_model(model, oracle({}, values, values[:, 0]), values)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What a run on GPUs needs of dxgb, as far as that shows without one."""
 
 import time
+from types import SimpleNamespace
 
 import dask
 import numpy as np
@@ -9,7 +10,8 @@ import xgboost
 from distributed import Worker
 
 import dxgb
-from dxgb.driver.sizing import choose_gpu_workers
+from dxgb.driver.assignment import Assignment
+from dxgb.driver.sizing import RankWorkers, choose_gpu_workers
 from dxgb.events import AttemptFailed, AttemptStarted
 from dxgb.protocol.workers import WorkerInfo
 from dxgb.worker import gpu, preparation, validation
@@ -45,6 +47,13 @@ def test_small_data_uses_every_gpu_and_ranks_never_share_one(client):
             dxgb.train(client, CUDA, FEATURES, LABELS, n_workers=3)
     assert len(of_kind(events, AttemptStarted)[0].ranks) == 2
     assert_same_model(model, oracle({}, FEATURES, LABELS), FEATURES)
+
+
+def test_workers_without_a_gpu_are_no_reason_to_regroup():
+    ours, *others = [WorkerInfo(name, "host", 1, paused=name == "a") for name in "abc"]
+    plan = SimpleNamespace(on_gpu=True, ranks=None)
+    assignment = Assignment(plan, None, [RankWorkers(ours)], {}, {"a": "one", "b": None, "c": None})
+    assert assignment.with_free_workers([ours, *others]) == (1, 1.0)
 
 
 def test_a_rank_that_cannot_be_freed_gives_up_on_its_peers_in_time(client):

@@ -30,7 +30,10 @@ class Invitation:
 
 
 class Membership:
-    """It tells XGBoost's sockets by their addresses, since other threads open their own meanwhile."""
+    """One rank's place in the collective, which another thread can end by resetting its sockets.
+
+    It tells XGBoost's sockets by their addresses, since other threads open their own meanwhile.
+    """
 
     def __init__(self) -> None:
         self._invitation: Invitation | None = None

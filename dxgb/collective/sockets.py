@@ -77,7 +77,7 @@ def sever(wanted: set[Ends]) -> None:
 
 
 def reset_on_close(wanted: set[Ends], enabled: bool) -> None:
-    """It holds when the process is killed too. It drops what is not yet sent."""
+    """Make closing these sockets send a reset and drop what is unsent, even if the process is killed."""
     for view in _among(wanted):
         with suppress(OSError):
             view.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", enabled, 0))

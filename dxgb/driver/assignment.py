@@ -62,14 +62,16 @@ class Assignment:
         else:
             better = sizing.choose_workers(free, {}, self.work, self.plan.ranks)
         if self.plan.on_gpu or self.plan.ranks is not None:  # the cost model has no say
-            return len(better), len(better) / len(self.ranks)
+            count = max(len(better), len(self.ranks))
+            return count, count / len(self.ranks)
         return len(better), sizing.speed_up(self.ranks, better, self.work)
 
 
-async def assign(session: Session, plan: TrainingPlan, data: RunData) -> Assignment:
+async def assign(session: Session, plan: TrainingPlan, data: RunData, *, after_loss: bool) -> Assignment:
     """Lease the workers that the cost model picks, or one for each GPU. One without rows gets no rank."""
     work = Workload.of(plan, data.train.summary, built_on=frozenset(data.train.cached_on))
-    held, gpus = data.train.rows_held(), await _find_gpus(session, plan) if plan.on_gpu else {}
+    held = data.train.rows_held()
+    gpus = await _find_gpus(session, plan, after_loss) if plan.on_gpu else {}
     if plan.on_gpu:
         leased = await session.lease(
             lambda workers: sizing.choose_gpu_workers(workers, held, gpus, plan.ranks)
@@ -82,8 +84,8 @@ async def assign(session: Session, plan: TrainingPlan, data: RunData) -> Assignm
     return Assignment(plan, work, [rank for rank in leased if rank.worker.address in train], placements, gpus)
 
 
-async def _find_gpus(session: Session, plan: TrainingPlan) -> dict[str, str | None]:
-    """Each worker's GPU, or None if it has none."""
+async def _find_gpus(session: Session, plan: TrainingPlan, after_loss: bool) -> dict[str, str | None]:
+    """Each worker's GPU, or None if it has none. After a loss, fewer than `n_workers` will do."""
     device = str(plan.params["device"])
     gpus = await session.call_workers(await session.refresh(), DxgbWorkerPlugin.find_gpu, device)
     count = len(set(gpus.values()) - {None})
@@ -92,7 +94,7 @@ async def _find_gpus(session: Session, plan: TrainingPlan) -> dict[str, str | No
             f'device is "{device}", but XGBoost finds no GPU on any worker. Start one worker for each GPU, '
             'with a CUDA build of XGBoost, or set device to "cpu".'
         )
-    if plan.ranks is not None and count < plan.ranks <= len(gpus):
+    if not after_loss and plan.ranks is not None and count < plan.ranks <= len(gpus):
         raise ClusterError(
             f"n_workers is {plan.ranks}, and the workers have {counted(count, 'GPU')} between them. "
             "Ranks cannot share one. Lower n_workers, or give each worker its own with CUDA_VISIBLE_DEVICES."

@@ -125,7 +125,7 @@ def check_order(given: Sequence[str], outputs: Sequence[str]) -> None:
 
 
 def check_labels(summary: Summary, params: Params, classes: pd.Index | None, custom: bool, what: str) -> None:
-    """`what` names the data set in an error."""
+    """Refuse labels that do not suit the objective. `what` names the data set in the error."""
     objective, contents = params["objective"], summary.contents
     needed = [LOWER, UPPER] if objective == "survival:aft" else [LABEL]
     needed += [QID] if objective.startswith("rank:") else []

@@ -69,6 +69,11 @@ class _DatasetCache:
     placements: dict[ShardId, Placement] = field(default_factory=dict)
     margin_tags: Mapping[str, str] = field(default_factory=dict)
 
+    def release_blocks(self) -> None:
+        for block in self.survey.blocks if self.survey else ():  # a traceback may still refer to them
+            block.release()
+        self.survey = None
+
 
 _caches: dict[str, _DatasetCache] = {}  # by the Dataset's token
 
@@ -94,9 +99,13 @@ async def load(client: Client, dataset: Dataset, points: int, *, anew: bool = Fa
     cache = _caches.setdefault(dataset.token, _DatasetCache())
     dataset.on_close(client.id, partial(_forget, weakref.ref(client), dataset.token))
     try:
-        found = cache.survey
-        if found is None or anew or not await _is_whole(found, client):
+        if anew:
+            cache.release_blocks()
+        found = before = cache.survey
+        if found is None or not await _is_whole(found, client):
             found = cache.survey = await survey(client, dataset, points)
+            if before is None or _layout(before) != _layout(found):  # the ranges would name other rows
+                cache.placements = {}
         if points not in (0, found.points):  # bins must not depend on earlier calls
             finer = await survey_blocks(client, Graph(), references(found.blocks), points)
             found = cache.survey = replace(finer, regrouped=found.regrouped)
@@ -119,6 +128,10 @@ async def load(client: Client, dataset: Dataset, points: int, *, anew: bool = Fa
     return LoadedData(id_, found, partitions, cache.placements.get(id_, {}), cache.margin_tags)
 
 
+def _layout(found: Survey) -> list[tuple[int, int]]:
+    return [(extent.rows, extent.digests.order) for extent in found.summary.extents]
+
+
 async def _is_whole(found: Survey, client: Client) -> bool:
     if found.blocks[0].client is not client:
         return False
@@ -128,8 +141,7 @@ async def _is_whole(found: Survey, client: Client) -> bool:
 
 
 def _forget(client: weakref.ref[Client], token: str) -> None:
-    if (cache := _caches.pop(token, None)) and cache.survey:
-        for block in cache.survey.blocks:  # an error's traceback may still refer to them
-            block.release()
+    if cache := _caches.pop(token, None):
+        cache.release_blocks()
     if (alive := client()) is not None:
         forget_later(alive, token)

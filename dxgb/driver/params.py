@@ -22,7 +22,7 @@ _MEAN_INTERCEPT = (
 
 
 def inherit(params: Params, old: OldModel | None) -> Params:
-    """What is not said again stays as the old model has it. Its intercept always does."""
+    """`params`, completed with the old model's. The intercept is always the old model's."""
     if old is None:
         return params
     before = normalise(old.params)

@@ -38,7 +38,7 @@ def make_plan(
     validation: Mapping[str, Summary],
     margin_tags: Mapping[str, str],
 ) -> TrainingPlan:
-    """It raises `InputError` for all that can be refused before a rank starts."""
+    """Make the run's plan, or raise `InputError` for all that can be refused before a rank starts."""
     contents, has_objective = train.contents, request.user_code.objective is not None
     schema, full_schema = _schemas(request, old, train, validation)
     classes, params = _classes_and_params(request, old, train, validation)

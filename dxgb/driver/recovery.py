@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass
 class RestartBudget:
-    """Failures in a row that finished no new round."""
+    """A limit on failures in a row that finish no new round."""
 
     allowed: int
     spent: int = 0
@@ -19,5 +19,5 @@ class RestartBudget:
 
 
 def worth_regrouping(seconds_left: float, speed_up: float, seconds_to_prepare: float) -> bool:
-    """New workers are taken in if they save clearly more than a new attempt costs."""
+    """Whether a new attempt on more workers would save clearly more than it costs."""
     return seconds_left * (1 - 1 / speed_up) > 2 * (seconds_to_prepare + 2)

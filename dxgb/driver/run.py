@@ -53,7 +53,7 @@ class Outcome:
 
 
 class Run:
-    """What lasts from one attempt to the next: the session, the finished rounds and the failures so far."""
+    """One call of `train`. It holds what lasts between attempts: the session, the rounds and the failures."""
 
     def __init__(
         self,
@@ -64,9 +64,8 @@ class Run:
         log: EventLog,
     ) -> None:
         self._request, self._old, self._folder, self._log = request, old, folder, log
-        self._params = params.inherit(
-            request.params, old
-        )  # refuses a wrong old model before any data is read
+        # This refuses a wrong old model before any data is read.
+        self._params = params.inherit(request.params, old)
         self._session = Session(client, log, [dataset.token for dataset in request.temporary])
         self._rounds: FinishedRounds | None = None
         self._checkpoint: Checkpoint | None = None
@@ -74,6 +73,7 @@ class Run:
         self._failures: list[AttemptError] = []
         self._budget = RestartBudget(int(config.setting("restarts")))
         self._digests: list[str] = []  # of the data sets, as they were first loaded
+        self._data_changed = False  # a rank has found a block to differ from its summary
         self._known: dict[str, WorkerInfo] = {}  # the workers before the latest loss
         self._notices: set[str] = set()
 
@@ -159,7 +159,7 @@ class Run:
 
     async def new_attempt(self, data: RunData, rounds: FinishedRounds) -> Attempt:
         """Lease workers and deal the rows out to them."""
-        assignment = await assign(self._session, rounds.plan, data)
+        assignment = await assign(self._session, rounds.plan, data, after_loss=bool(self._failures))
         remember_placements(assignment.placements)
         if assignment.storage is Storage.PAGED:
             self._notify(why_paged(assignment.ranks, assignment.work))
@@ -183,6 +183,7 @@ class Run:
             self._rounds.segments = []
             return
         self._failures.append(_without_frames(failure))
+        self._data_changed = isinstance(failure, ChangedDataError)
         self._log.emit(AttemptFailed(self._attempt, failure.workers, str(failure)))
         if self._rounds and self._rounds.complete:
             return
@@ -195,7 +196,7 @@ class Run:
 
     async def _load(self) -> RunData:
         request, client = self._request, self._session.client
-        anew = bool(self._failures) and isinstance(self._failures[-1], ChangedDataError)
+        anew, self._data_changed = self._data_changed, False
         points = dict.fromkeys(request.validation.values(), 0) | {
             request.train: bins.resolution(max_bin(self._params))
         }
@@ -219,7 +220,8 @@ class Run:
         """A nanny replaces its worker within seconds, which beats dealing the rows out anew."""
         present = await self._session.refresh()
         if any(worker.has_nanny and address not in present for address, worker in self._known.items()):
-            wanted = min(len(self._known), self._request.n_workers or len(self._known))
+            any_will_do = not (self._rounds and self._rounds.plan.on_gpu)  # the others may have no GPU
+            wanted = min(len(self._known), (any_will_do and self._request.n_workers) or len(self._known))
             await self._session.await_workers(wanted, config.timeout("replacement"))
         await self._session.require_workers(1)
         self._known = dict(self._session.workers)

@@ -14,7 +14,7 @@ _DELIVERY_BYTES = 64 * 2**20
 
 
 def shard_spec(data: LoadedData, ranges: Sequence[RowRange], encoding: str) -> ShardSpec:
-    """`encoding` stands for all else that a cached shard of these rows depends on."""
+    """Describe one rank's rows. `encoding` stands for all else that a cached shard of them depends on."""
     digests = {}
     for rows in ranges:
         extent = data.summary.extents[rows.partition]

@@ -92,7 +92,7 @@ class Session:
         return {address: calls.unpack(reply) for address, reply in replies.items()}
 
     async def try_to(self, call: Coroutine[Any, Any, Any], seconds: float = _WIND_DOWN_SECONDS) -> None:
-        """For winding down, where a second failure must neither hide the first nor hang."""
+        """Await a call that winds something down. Its failure must neither hide an earlier one nor hang."""
         with suppress(ClusterError, TimeoutError):
             await asyncio.wait_for(call, seconds)
 

@@ -126,7 +126,7 @@ def choose_workers(
     work: Workload,
     count: int | None,
 ) -> list[RankWorkers]:
-    """`held` counts the rows that each worker has. With `count` None, the cost model picks."""
+    """Pick `count` ranks, or those that the cost model expects to be fastest. `held` counts workers' rows."""
     ordered = _by_preference(workers, held)
     plain = [RankWorkers(worker) for worker in ordered]
     if count is not None:

@@ -25,7 +25,7 @@ def install(dask_scheduler: Scheduler) -> None:
 
 
 class DxgbSchedulerPlugin(SchedulerPlugin):
-    """The client calls its coroutines. It needs no route to the workers, since `forward` reaches them."""
+    """dxgb's plugin in the scheduler. The client calls its coroutines, and reaches workers by `forward`."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.leases = Leases()
@@ -55,7 +55,11 @@ class DxgbSchedulerPlugin(SchedulerPlugin):
     async def start_tracker(
         self, run: str, addresses: Sequence[str], network: Network
     ) -> dict[str, Invitation]:
-        return await self._trackers.start(run, addresses, network)
+        try:
+            return await self._trackers.start(run, addresses, network)
+        finally:
+            if run not in self.leases.runs():  # it was forgotten meanwhile, so nothing else would stop it
+                await self._trackers.stop(run)
 
     async def guard_tracker(self, run: str) -> None:
         if tracker := self._trackers.by_run.get(run):

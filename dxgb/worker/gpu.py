@@ -1,7 +1,6 @@
 """Which GPU a worker would train on."""
 
 import ctypes
-from functools import cache
 
 import numpy as np
 import xgboost
@@ -9,7 +8,6 @@ import xgboost
 from dxgb.model import configuration
 
 
-@cache
 def find_gpu(device: str) -> str | None:
     """The UUID of the GPU that XGBoost takes `device` for, or None if it would fall back to the CPU."""
     try:

@@ -46,7 +46,7 @@ class Grower:
             self._restore_bias(inputs.bias)
 
     def grow(self, number: int) -> None:
-        """`number` counts all the model's rounds before this one."""
+        """Grow one round. Its seed comes from `number`, which counts all the model's rounds before it."""
         key = scramble(scramble(np.array([self._seed % 2**63])) + np.uint64(number))[0]
         if self._plan.is_random:
             self.booster.set_param({"seed": int(key >> np.uint64(33))})

@@ -40,7 +40,10 @@ class Peers:
             return self._outside.submit(function, *arguments).result()
 
     def any(self, flag: bool) -> bool:
-        """A peer's death can give a wrong sum and no error. If this returns, all sums so far were right."""
+        """Whether any rank's flag is set.
+
+        A peer's death can give a wrong sum and no error. If this returns, all sums so far were right.
+        """
         present, raised = divmod(int(self.sum(np.array([2**32 + flag], np.int64))[0]), 2**32)
         if present != self.count:
             raise PeerLostError("an allreduce came back incomplete")

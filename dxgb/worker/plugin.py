@@ -26,7 +26,7 @@ from dxgb.worker.shards import ShardCache
 
 
 class DxgbWorkerPlugin(WorkerPlugin):
-    """The client calls its coroutines through the scheduler. They run on the worker's event loop."""
+    """dxgb's plugin on a worker. The client calls its coroutines, which run on the worker's event loop."""
 
     @override
     def setup(self, worker: Worker) -> None:
@@ -126,7 +126,7 @@ def deliver(attempt: str, shard: ShardId, blocks: Mapping[RowRange, Block]) -> N
 
     The rank's own task cannot take them all: Dask refuses inputs above a worker's memory limit.
     """
-    if (plugin := _plugin()) and (rank := plugin.ranks.get(attempt)):
+    if (plugin := _plugin()) and (rank := plugin.ranks.get(attempt)) and not rank.ended:
         rank.blocks.setdefault(shard, {}).update(blocks)
 
 

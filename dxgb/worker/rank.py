@@ -43,7 +43,7 @@ class Rank:
         self._meter = Meter(spec.first_round)
         self._membership = Membership()
         self._invitation: Invitation | None = None
-        self._stage, self._result = Stage.QUEUED, RankResult()
+        self._stage, self._result = Stage.QUEUED, RankResult(broken="it was stopped")
         self._segments: deque[Segment] = deque()
         self._messages: deque[str] = deque(maxlen=1000)
         self._released, self._stopped = threading.Event(), threading.Event()
@@ -103,7 +103,7 @@ class Rank:
         self._stopped.set()
         self._released.set()
         if self._stage is Stage.QUEUED:
-            self._result = RankResult(broken="it was stopped")
+            self.blocks.clear()
             self._enter(Stage.ENDED)
         await self._membership.sever_until(lambda: self.ended)
 
@@ -156,7 +156,8 @@ class Rank:
 
 def _pickled(error: BaseException) -> bytes:
     """With its traceback. One that does not survive pickling goes as a RuntimeError with its text."""
-    packed: bytes = error_message(error)["exception"].data
-    if type(pickle.loads(packed)) is type(error):
-        return packed
+    with suppress(Exception):  # even the error's `__str__` may raise
+        packed: bytes = error_message(error)["exception"].data
+        if type(pickle.loads(packed)) is type(error):
+            return packed
     return pickle.dumps(RuntimeError("".join(traceback.format_exception(error))))
