@@ -175,6 +175,16 @@ def test_a_folder_is_read_in_natural_order_by_column_name(saved, tmp_path):
     assert read(tmp_path / "in*" / "day2*")["a"].tolist() == [1]
 
 
+def test_hives_empty_files_are_skipped_but_no_other(saved, tmp_path):
+    saved({"a": [1]}, "hive/000001_0")
+    for name in ["000000_0", "000002_0_copy_1"]:
+        saved("", f"hive/{name}")
+    assert read(tmp_path / "hive")["a"].tolist() == [1]
+    saved("", "hive/monday")
+    with pytest.raises(InputError, match="monday is not a whole Parquet file"):
+        read(tmp_path / "hive")
+
+
 @pytest.mark.parametrize("location", ["days", "days/*"])
 def test_linked_folders_are_read_and_each_only_once(saved, tmp_path, location):
     saved("x\n1\n", "days/one/a.csv")

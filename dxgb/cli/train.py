@@ -26,7 +26,7 @@ lazy from dxgb.io.reading import Table
 lazy from dxgb.io.writing import Output
 lazy from dxgb.model import attributes
 lazy from dxgb.model.document import Document
-lazy from dxgb.model.files import load_model
+lazy from dxgb.model.files import load_model, save_model
 lazy from dxgb.report.wording import counted, redacted
 
 
@@ -244,9 +244,7 @@ class TrainCommand:
 def _save(booster: xgboost.Booster, place: str) -> None:
     """If the place has failed since it was tried, the error names a copy in the temporary folder."""
     try:
-        output = Output(place)
-        with output.open() as stream:
-            stream.write(booster.save_raw("json" if output.suffix == ".json" else "ubj"))
+        save_model(booster, place)
     except InputError as error:
         with suppress(OSError):
             with tempfile.NamedTemporaryFile(prefix="dxgb-model-", suffix=".ubj", delete=False) as copy:

@@ -3,14 +3,16 @@
 import asyncio
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from dxgb.driver.checkpoint_folder import CheckpointFolder
 from dxgb.driver.rounds import FinishedRounds
 from dxgb.errors import ClusterError
 from dxgb.events import EventLog, Notice
+from dxgb.io.stores import reason
 from dxgb.model import attributes
 from dxgb.model.dictionary import codes_hidden_by
 from dxgb.model.document import Document, from_bytes, to_bytes
@@ -21,7 +23,7 @@ _SAVE_SECONDS = 3
 
 
 class Checkpoint:
-    """One run's checkpoint. Files are read and written in threads, off the client's event loop."""
+    """One run's checkpoint. Files are read and written in threads, so training goes on if a store is down."""
 
     def __init__(self, folder: CheckpointFolder, key: str, rounds: FinishedRounds, log: EventLog) -> None:
         self.was_restored = False  # whether some of the rounds are another call's
@@ -31,7 +33,7 @@ class Checkpoint:
 
     async def restore(self, has_user_code: bool) -> None:
         """Add the rounds that the folder has of this very run."""
-        segments, notice = await asyncio.to_thread(self._read, has_user_code)
+        segments, notice = await self._in_thread(self._read, has_user_code)
         self._rounds.add(segments)
         self._saved, self.was_restored = self._rounds.count, bool(segments)
         if notice:
@@ -51,16 +53,21 @@ class Checkpoint:
         try:
             await self._save()
             if succeeded:
-                await asyncio.to_thread(self._folder.finish, self._key)
+                await self._in_thread(self._folder.finish, self._key)
         except Exception as error:  # the model, or the first error, matters more
-            self._log.emit(Notice(str(error)))
+            self._log.emit(Notice(f"{reason(error)}."))
 
     async def discard(self) -> None:
         """Remove it, so that no later call builds on its rounds."""
         await self._await_saving()
         with suppress(Exception):  # the reason for discarding it matters more
-            await asyncio.to_thread(self._folder.remove, self._key)
+            await self._in_thread(self._folder.remove, self._key)
         self._saved, self.was_restored = 0, False
+
+    async def _in_thread[Argument, Result](
+        self, work: Callable[[Argument], Result], argument: Argument
+    ) -> Result:
+        return await asyncio.to_thread(self._folder.patiently, partial(work, argument))
 
     async def _await_saving(self) -> None:
         saving, self._saving = self._saving, None
@@ -72,10 +79,10 @@ class Checkpoint:
             return
         self._saved_at = time.monotonic()
         try:
-            await asyncio.to_thread(self._write, fresh)
+            await self._in_thread(self._write, fresh)
         except Exception as error:  # each store has errors of its own
             raise ClusterError(
-                f"A checkpoint could not be written: {error}. Check the folder and its space."
+                f"A checkpoint could not be written: {reason(error)}. Check the folder and its space."
             ) from None
         self._saved = fresh[-1].end
 

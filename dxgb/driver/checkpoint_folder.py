@@ -9,13 +9,14 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
 from dxgb.errors import InputError
-from dxgb.io.drafts import replacing, try_writing
+from dxgb.io.drafts import try_writing, write_whole
 from dxgb.io.locations import locate
+from dxgb.io.stores import explained, look_up, patiently
 from dxgb.protocol.rounds import Footprint, Segment
 
 FORMAT_VERSION = 1
@@ -31,13 +32,13 @@ class CheckpointFolder:
         """Fails now, not after the first rounds, if nothing can be written there."""
         place = locate(url)
         self._files, self._root = place.system, place.path
-        try:
+        remedy = "Pass a folder that can be created and written."
+        with explained(self._files, f"Checkpoints cannot be written in {self._root}", remedy):
             try_writing(self._files, self._root)
-        except OSError as error:
-            raise InputError(
-                f"Checkpoints cannot be written in {self._root}: {error.strerror or type(error).__name__}. "
-                "Pass a folder that can be created and written."
-            ) from None
+
+    def patiently[Result](self, work: Callable[[], Result]) -> Result:
+        """Repeat `work` while the folder's store is down. Every method here bears repeating."""
+        return patiently(self._files, work)
 
     def others(self, key: str) -> list[str]:
         """The folders of runs with other data, parameters or starting model."""
@@ -66,8 +67,7 @@ class CheckpointFolder:
             archive.writestr("rounds.json", json.dumps(record))
             archive.writestr("model.ubj", segment.model)
         path = f"{self._folder(key)}/rounds-{segment.first_round:07d}-{segment.end:07d}.zip"
-        with replacing(self._files, path) as file:
-            file.write(content.getvalue())
+        write_whole(self._files, path, content.getvalue())
 
     def keep_newest(self, key: str, count: int) -> None:
         """For files that each hold all rounds from 0."""
@@ -76,8 +76,7 @@ class CheckpointFolder:
 
     def finish(self, key: str) -> None:
         """Keep this run, in case its model is never saved, and drop the finished runs before it."""
-        self._files.makedirs(self._folder(key), exist_ok=True)
-        self._files.pipe_file(f"{self._folder(key)}/{_FINISHED}", b"")
+        write_whole(self._files, f"{self._folder(key)}/{_FINISHED}", b"")
         for folder in filter(self._is_finished, self.others(key)):
             self._drop(folder)
 
@@ -88,7 +87,7 @@ class CheckpointFolder:
         return self._is_finished(self._folder(key))
 
     def _is_finished(self, folder: str) -> bool:
-        return bool(self._files.exists(f"{folder}/{_FINISHED}"))
+        return look_up(self._files, f"{folder}/{_FINISHED}") is not None
 
     def _drop(self, folder: str) -> None:
         # A recursive `rm` would take brackets for a pattern, and might match another folder.

@@ -1,8 +1,10 @@
 """What the three estimators share. Parameters, saving and the fitted attributes are XGBoost's own."""
 
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
@@ -23,7 +25,7 @@ from dxgb.estimators import hooks
 from dxgb.estimators.results import collect, then
 from dxgb.estimators.whereabouts import Whereabouts
 from dxgb.events import History
-from dxgb.model import attributes, configuration, dictionary
+from dxgb.model import attributes, configuration, dictionary, files
 from dxgb.model.document import to_bytes
 from dxgb.model.params import normalise
 from dxgb.prediction import predict
@@ -101,10 +103,22 @@ class Estimator(local.XGBModel):
             fitted.set_param({n: v for n, v in changed.items() if np.isscalar(v) and n not in _FIXED_BY_FIT})
         return self
 
+    def save_model(self, fname: str | os.PathLike[str]) -> None:
+        """Save to a path or a URL: as JSON if it ends in .json, else as UBJSON."""
+        if not _is_url(fname):
+            return super().save_model(fname)
+        with tempfile.TemporaryDirectory() as folder:  # only in a file does XGBoost note the estimator's kind
+            super().save_model(path := Path(folder, "model.ubj"))
+            booster = files.load_model(path)
+        files.save_model(booster, str(fname))
+
     def load_model(self, fname: Any) -> None:
-        """Unlike in XGBoost, the model's intercept and its columns' types do not bind a later fit."""
+        """Load from a path, a URL or a bytearray.
+
+        Unlike in XGBoost, the model's intercept and its columns' types do not bind a later fit.
+        """
         base_score, feature_types = self.base_score, self.feature_types
-        super().load_model(fname)
+        super().load_model(bytearray(to_bytes(files.load_model(fname))) if _is_url(fname) else fname)
         booster = self.get_booster()
         self.base_score = base_score
         self.feature_types = feature_types if booster.feature_names else self.feature_types
@@ -257,6 +271,10 @@ class Estimator(local.XGBModel):
         predictions = predict(self.client, self, X, output_margin=output_margin)
         rows = then(predictions, lambda found: collect(self.client, found, columns, as_classes))
         return then(rows, lambda found: float(measure(*found)))
+
+
+def _is_url(name: object) -> bool:
+    return isinstance(name, str | os.PathLike) and "://" in str(name)
 
 
 def _without_local_index(predictions: Any) -> Any:

@@ -33,7 +33,7 @@ def _number(decimal: str, thousands: str) -> str:
 
 
 class Form(Enum):
-    """How a cell is written. It has the first form whose pattern it fits."""
+    """A way of writing a cell. A cell has the first form whose pattern it fits."""
 
     PADDED = r"0\d{1,17}"  # a number or a code
     INTEGER = r"-?\d{1,18}"
@@ -59,7 +59,7 @@ _MARKS = {Form.POINT: ".", Form.COMMA: ","}
 
 @dataclass
 class Census:
-    """How many of a column's cells have each form, and the first of each as (file, row, text)."""
+    """A count of a column's cells by form, with the first of each as (file, row, text)."""
 
     counts: Counter[Form] = field(default_factory=Counter)
     firsts: dict[Form, tuple[str, int, str]] = field(default_factory=dict)

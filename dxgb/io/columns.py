@@ -15,6 +15,8 @@ Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like 
 
 
 class Kind(Enum):
+    """The way in which a column's values are to be read."""
+
     ANY = auto()  # whatever the values are
     NUMBER = auto()
     CATEGORY = auto()  # names, even if they look like numbers; 12.0 is 12
@@ -25,6 +27,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Column:
+    """A column that is wanted from a table, and how to read it."""
+
     name: str
     kind: Kind = Kind.ANY
     known: tuple[str, ...] = ()  # a model's spelling of the categories

@@ -20,6 +20,8 @@ _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 @dataclass(frozen=True)
 class Layout:
+    """The shape of one CSV file: its separator, its columns and where its rows start."""
+
     file: File
     separator: str
     names: tuple[str, ...]  # one for each field of a row; empty where the header has none

@@ -23,7 +23,7 @@ _LAST_ROW = "dxgb: end of piece"
 
 @dataclass(frozen=True)
 class ByteRange:
-    """The rows from the first line end at or after `start` to the first at or after `stop`."""
+    """A piece of a CSV file: from the first line end at or after `start` to the first at or after `stop`."""
 
     layout: Layout
     start: int

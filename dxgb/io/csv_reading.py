@@ -25,6 +25,8 @@ _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?\
 
 @dataclass(frozen=True)
 class _FirstPass:
+    """The findings of the first pass over one piece of a file, from which the types are chosen."""
+
     piece: ByteRange
     rows: int = 0
     censuses: list[cells.Census] = field(default_factory=list)
@@ -33,6 +35,8 @@ class _FirstPass:
 
 
 class CsvFormat:
+    """The reader of CSV files for a `Table`. It goes through them twice: for the types, then the rows."""
+
     def __init__(self, decimal: str | None, keep_empty_rows: bool) -> None:
         self._decimal = decimal
         self.inspect = partial(read_layout, keep_empty_rows=keep_empty_rows)

@@ -13,10 +13,12 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
+from dxgb.io.stores import is_object_store, look_up, make_folder
+
 
 def try_writing(system: Any, folder: str) -> None:
     """Make the folder, and raise if no file can be written in it."""
-    system.makedirs(folder or "/", exist_ok=True)
+    make_folder(system, folder)
     draft = _draft_in(folder)
     try:
         system.pipe_file(draft, b"")
@@ -29,22 +31,29 @@ def real_path(system: Any, path: str) -> str:
     return os.path.realpath(path) if isinstance(system, LocalFileSystem) else path
 
 
+def write_whole(system: Any, path: str, content: bytes, *, with_folder: bool = True) -> None:
+    """Like `replacing`, for what is in memory. An object store then needs no draft, and is left with none."""
+    if is_object_store(system):
+        _uncached(system, path).pipe_file(path, content)
+        return
+    with replacing(system, path, with_folder=with_folder) as stream:
+        stream.write(content)
+
+
 @contextmanager
-def replacing(system: Any, path: str, *, make_folder: bool = True) -> Iterator[IO[bytes]]:
+def replacing(system: Any, path: str, *, with_folder: bool = True) -> Iterator[IO[bytes]]:
     """A stream whose bytes are at `path` once the block ends, or else an error is raised.
 
     An older file stays unless the block ends well. A whole draft that cannot take its place is kept, and
     the `OSError` names it.
     """
-    while isinstance(system, CachingFileSystem):  # a cache would hide what the store did
-        system.pop_from_cache(path)
-        system = system.fs
+    system = _uncached(system, path)
     path = real_path(system, path)
     if system.isdir(path):  # a rename would move the draft into it
         raise IsADirectoryError(errno.EISDIR, "it is a folder", path)
     folder = path.rpartition("/")[0]
-    if make_folder:
-        system.makedirs(folder or "/", exist_ok=True)
+    if with_folder:
+        make_folder(system, folder)
     draft = _draft_in(folder)
     try:
         with system.open(draft, "wb") as stream:
@@ -61,6 +70,13 @@ def replacing(system: Any, path: str, *, make_folder: bool = True) -> Iterator[I
         _replace(system, draft, path)
     except Exception as error:  # stores raise all kinds
         raise OSError(f"{error}; the new file is kept as {draft}") from error
+
+
+def _uncached(system: Any, path: str) -> Any:
+    while isinstance(system, CachingFileSystem):  # a cache would hide what the store did
+        system.pop_from_cache(path)
+        system = system.fs
+    return system
 
 
 def _replace(system: Any, draft: str, path: str) -> None:
@@ -96,16 +112,12 @@ def _rename(system: Any, source: str, target: str) -> None:
         system.mv(source, target)
         # WebHDFS answers "false" to a rename that it refuses, which fsspec does not look at.
         if _size(system, source) is not None or _size(system, target) is None:
-            raise OSError(f"the store did not rename {source} to {target}")
+            raise PermissionError(f"the store did not rename {source} to {target}")
 
 
 def _size(system: Any, path: str) -> int | None:
-    """None if there is no such file. fsspec's `exists` would say so of a store that does not answer, too."""
-    system.invalidate_cache(path.rpartition("/")[0])
-    try:
-        return int(system.size(path))
-    except FileNotFoundError:
-        return None
+    details = look_up(system, path)
+    return None if details is None else int(details["size"])
 
 
 def _draft_in(folder: str) -> str:

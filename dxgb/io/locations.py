@@ -13,19 +13,24 @@ from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
-from fsspec.utils import infer_compression
+from fsspec.utils import glob_translate, infer_compression
 
 from dxgb.errors import InputError, listing
 from dxgb.io.drafts import real_path
+from dxgb.io.stores import explained, is_object_store
 from dxgb.io.table_formats import refuse_table_formats
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _CSV_SUFFIXES = (".csv", ".tsv")
 _HIVE_MISSING = "__HIVE_DEFAULT_PARTITION__"
+# Without content, these are no data: Spark's and Hive's part for a task with no rows, and folders' markers.
+_PLACEHOLDER = re.compile(r"part-.*|\d{6,}_\d+([_.].*)?|.*_\$folder\$|")
 
 
 @dataclass(frozen=True)
 class File:
+    """A file on some store, in a form that can be sent to a worker."""
+
     system: Any = field(compare=False)  # an fsspec file system, which a copy does not equal
     path: str
     size: int = 0
@@ -42,13 +47,12 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        try:
-            with self.system.open(self.path, "rb", compression=self.compression) as stream:
-                yield stream
-        except (OSError, EOFError) as error:
-            raise InputError(
-                f"Cannot read {self.path}: {error}. The file must be whole, and readable from every worker."
-            ) from error
+        remedy = "The file must be whole, and readable from every worker."
+        with (
+            explained(self.system, f"Cannot read {self.path}", remedy),
+            self.system.open(self.path, "rb", compression=self.compression) as stream,
+        ):
+            yield stream
 
     def with_keys(self, names: Sequence[str]) -> list[str]:
         """The names of the file's own columns, and then of those that only its folders give."""
@@ -75,7 +79,12 @@ def locate(location: str | os.PathLike[str]) -> File:
 def find_files(location: str) -> list[File]:
     """The data files at `location`, with part-2 before part-10."""
     place = locate(location)
-    system, path = place.system, place.path
+    place.system.invalidate_cache()  # fsspec remembers a listing for as long as the process lives
+    with explained(place.system, f"Cannot list {place.path}", "Check that it can be reached and read."):
+        return _files_at(place.system, place.path)
+
+
+def _files_at(system: Any, path: str) -> list[File]:
     if system.isfile(path):
         return [File(system, path, system.size(path))]
     if system.isdir(path) or not glob.has_magic(path):
@@ -83,21 +92,29 @@ def find_files(location: str) -> list[File]:
     else:
         root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
         found, seen = {}, set[str]()
-        for name, details in sorted(
-            system.glob(path, detail=True).items(), key=lambda item: _is_link(item[1])
-        ):
+        for name, details in sorted(_glob(system, path, root).items(), key=lambda item: _is_link(item[1])):
             if not _is_hidden(name, root):
                 found |= _tables_in(system, name, seen) if _is_folder(system, details) else {name: details}
     refuse_table_formats(system, found)
     files = [File(system, name, _size(system, name, found[name]), _keys(name, root)) for name in found]
-    # Spark and Hive leave an empty part for a task that had no rows.
-    files = [file for file in files if file.size or not PurePosixPath(file.path).name.startswith("part-")]
+    files = [file for file in files if file.size or not _PLACEHOLDER.fullmatch(file.path.rpartition("/")[2])]
     if not files:
         raise InputError(f"There are no data files at {path}. Name a Parquet or CSV file, folder or glob.")
     if {file.suffix in PARQUET_SUFFIXES for file in files} == {True, False}:
         suffixes = listing(sorted({file.suffix for file in files}))
         raise InputError(f"{path} has files of several kinds ({suffixes}). Pick one kind with a glob.")
     return sorted(files, key=lambda file: _natural(file.path))
+
+
+def _glob(system: Any, pattern: str, root: str) -> dict[str, Any]:
+    try:
+        return dict(system.glob(pattern, detail=True))
+    except PermissionError:
+        if not is_object_store(system):
+            raise
+    # fsspec asks for an object named `root`, which credentials for the prefix `root/` may not.
+    entries = system.find(root, withdirs=True, detail=True)
+    return {name: details for name, details in entries.items() if re.match(glob_translate(pattern), name)}
 
 
 def _tables_in(system: Any, folder: str, seen: set[str]) -> dict[str, Any]:

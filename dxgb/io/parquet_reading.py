@@ -22,6 +22,8 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 @dataclass(frozen=True)
 class Footer:
+    """A Parquet file's own account of its columns and row groups."""
+
     file: File
     names: tuple[str, ...]
     types: tuple[Any, ...]
@@ -31,6 +33,8 @@ class Footer:
 
 @dataclass(frozen=True)
 class _Part:
+    """One partition: consecutive row groups of one file."""
+
     file: File
     groups: list[int]
     names: list[str]  # the file's own, for the wanted columns
@@ -38,6 +42,8 @@ class _Part:
 
 
 class ParquetFormat:
+    """The reader of Parquet files for a `Table`. It plans from their footers alone."""
+
     @staticmethod
     def inspect(file: File) -> Footer:
         with _opened(file) as parquet:

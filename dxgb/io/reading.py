@@ -15,6 +15,7 @@ from dxgb.io.columns import Column, Mapper, as_frame, find_column, find_columns,
 from dxgb.io.csv_reading import CsvFormat
 from dxgb.io.locations import find_files
 from dxgb.io.parquet_reading import ParquetFormat
+from dxgb.io.stores import patiently
 
 
 class Table:
@@ -57,7 +58,7 @@ class Table:
             frame: dd.DataFrame = dd.from_map(
                 _read_part,
                 parts,
-                args=[read],
+                args=[read, self.files[0].system],
                 meta=meta,
                 enforce_metadata=False,
                 label=f"read-{uuid.uuid4().hex}",
@@ -77,8 +78,8 @@ class Table:
                 )
 
 
-def _read_part(part: Any, read: Any) -> Any:
-    return read(part)
+def _read_part(part: Any, read: Any, system: Any) -> Any:
+    return patiently(system, partial(read, part))
 
 
 def _others(header: Any, names: Sequence[str]) -> list[str]:

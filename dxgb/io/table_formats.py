@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from dxgb.errors import InputError
@@ -38,11 +39,19 @@ def _check(system: Any, folder: str) -> None:
     if _ACID_FOLDER.fullmatch(name):
         raise _refusal(parent, "Hive ACID", "Hive or Trino")
     for marker, (kind, reader) in _MARKED_BY.items():
-        if system.exists(f"{folder}/{marker}"):
+        if _is_visible(system, f"{folder}/{marker}"):
             raise _refusal(folder, kind, reader)
     log = f"{folder}/metadata"
-    if system.exists(log) and any(map(_ICEBERG_LOG.fullmatch, system.ls(log, detail=False))):
+    if _is_visible(system, log) and any(map(_ICEBERG_LOG.fullmatch, system.ls(log, detail=False))):
         raise _refusal(folder, "Iceberg", "pyiceberg or Spark")
+
+
+def _is_visible(system: Any, path: str) -> bool:
+    """Above the prefix that they are limited to, credentials may allow only listing, or nothing."""
+    for probe in (system.exists, system.isdir):
+        with suppress(PermissionError):
+            return bool(probe(path))
+    return False
 
 
 def _refusal(folder: str, kind: str, reader: str) -> InputError:

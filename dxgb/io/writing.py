@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,9 +15,10 @@ from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
 
 from dxgb.errors import InputError
-from dxgb.io.drafts import real_path, replacing, try_writing
+from dxgb.io.drafts import real_path, replacing, try_writing, write_whole
 from dxgb.io.locations import PARQUET_SUFFIXES, File, locate
 from dxgb.io.spelling import as_text
+from dxgb.io.stores import explained
 
 _FORMULA = r"(?s)^(\s*[-+=@].|[\t\r])"
 _SIGNED_NUMBER = r"^[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
@@ -31,10 +32,10 @@ class Output:
         self._target = _real(self._file)
         if _url(self._target) in (_url(_real(file)) for file in inputs):
             raise InputError(f"{self._file.path} is an input too, and would be lost. Choose another output.")
-        if location.endswith("/") or self._file.system.isdir(self._target.path):
-            raise InputError(f"{self._file.path} is a folder. Name the file to write.")
-        if not self._is_device():
-            with self._explained():
+        with self._explained():
+            if location.endswith("/") or self._file.system.isdir(self._target.path):
+                raise InputError(f"{self._file.path} is a folder. Name the file to write.")
+            if not self._is_device():
                 try_writing(self._target.system, self._target.path.rpartition("/")[0])
 
     @property
@@ -55,6 +56,14 @@ class Output:
             packer = compr[self._file.compression]
             yield stack.enter_context(packer(raw, mode="wb")) if self._file.compression else raw
 
+    def write(self, content: bytes) -> None:
+        if self._is_device() or self._file.compression:
+            with self.open() as stream:
+                stream.write(content)
+        else:
+            with self._explained():
+                write_whole(self._target.system, self._target.path, content)
+
     def write_table(self, tables: Iterable[Any]) -> int:
         """Write Arrow tables with the same columns one after another, and return the number of rows."""
         rows = 0
@@ -74,13 +83,8 @@ class Output:
         path = Path(self._file.path)
         return isinstance(self._file.system, LocalFileSystem) and path.exists() and not path.is_file()
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, NotImplementedError) as error:
-            reason = getattr(error, "strerror", None) or str(error) or "its file system is read-only"
-            raise InputError(f"Cannot write {self._file.path}: {reason}. Choose another place.") from error
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(self._file.system, f"Cannot write {self._file.path}", "Choose another place.")
 
 
 def _real(file: File) -> File:

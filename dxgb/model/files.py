@@ -1,4 +1,4 @@
-"""Reading a model from whatever form the user has it in."""
+"""Reading a model from whatever form the user has it in, and saving one at a path or URL."""
 
 import codecs
 import math
@@ -10,6 +10,8 @@ import xgboost
 
 from dxgb.errors import InputError
 from dxgb.io.locations import locate
+from dxgb.io.stores import explained, patiently
+from dxgb.io.writing import Output
 from dxgb.model import attributes
 from dxgb.model.configuration import is_linear
 from dxgb.model.document import from_bytes
@@ -56,15 +58,20 @@ def load_model(source: Any) -> xgboost.Booster:
             f"The model is a {type(source).__name__}. Pass a Booster, an estimator, bytes, a path or a URL."
         )
     file = locate(source)
-    try:
+    file.system.invalidate_cache()  # s3fs would take the size from a listing of any age
+    with explained(file.system, f"The model {file.path} cannot be read", "Check its path."):
         raw = file.system.cat_file(file.path)
-    except OSError as error:
-        reason = error.strerror or type(error).__name__
-        raise InputError(f"The model {file.path} cannot be read: {reason}. Check its path.") from None
     if file.compression and not raw.startswith(b"{"):  # XGBoost packs nothing, whatever the name
         with file.open() as stream:
             raw = stream.read()
     return _parse(raw, f"The model {file.path}")
+
+
+def save_model(booster: xgboost.Booster, location: str) -> None:
+    """As JSON if the name ends in .json, else as UBJSON. A store that is down is waited for."""
+    file = locate(location)
+    content = bytes(booster.save_raw("json" if file.suffix == ".json" else "ubj"))
+    patiently(file.system, lambda: Output(location).write(content))
 
 
 def missing_value(source: Any, booster: xgboost.Booster) -> float | None:

@@ -4,13 +4,15 @@ import json
 import os
 import posixpath
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import chain, count
 from typing import Any
 
 from fsspec.core import url_to_fs
 
 from dxgb.errors import InputError
-from dxgb.io.drafts import real_path, replacing
+from dxgb.io.drafts import real_path, write_whole
+from dxgb.io.stores import look_up, make_folder, patiently
 from dxgb.report.page import render
 from dxgb.report.summary import FORMAT, Json
 
@@ -38,17 +40,25 @@ class ReportFiles:
             raise InputError("its name does not end in .html")
         if real_path(self._fs, self._page) in self._reserved:
             raise InputError("another input or output has that name")
-        self._fs.makedirs(posixpath.dirname(self._page), exist_ok=True)
+        make_folder(self._fs, posixpath.dirname(self._page))
 
     def write(self, figures: Json, *, opening: bool = False) -> None:
-        """An `opening` report claims no new name: the block may yet look for a model there, or save one."""
+        """An `opening` report tries the place, so it does not wait for a store that is down."""
+        write = partial(self._write_figures_and_page, figures, opening)
+        return write() if opening else patiently(self._fs, write)
+
+    def write_dask_page(self, page: str) -> str:
+        """Returns the file's name."""
+        return patiently(self._fs, partial(self._write_dask_page, page))
+
+    def _write_figures_and_page(self, figures: Json, opening: bool) -> None:
+        # An opening report claims no new name: the block may yet look for a model there, or save one.
         path = self._free_path(self._stem, ".json")
         if not opening or self._fs.isfile(path):
             self._write(path, json.dumps(figures, allow_nan=False))
         self._write(self._page, render(figures))
 
-    def write_dask_page(self, page: str) -> str:
-        """Returns the file's name."""
+    def _write_dask_page(self, page: str) -> str:
         path = self._free_path(f"{self._stem}-dask", ".html")
         self._write(path, page)
         return posixpath.basename(path)
@@ -63,13 +73,13 @@ class ReportFiles:
         )
 
     def _write(self, path: str, text: str) -> None:
-        with replacing(self._fs, path, make_folder=False) as file:
-            file.write(text.encode(errors="backslashreplace"))
+        write_whole(self._fs, path, text.encode(errors="backslashreplace"), with_folder=False)
 
 
 def holds_something_else(system: Any, path: str) -> bool:
     """Whether there is something other than an earlier report's figures, or its page of Dask's."""
-    if not system.isfile(path):
-        return bool(system.isdir(path))
+    kind = (look_up(system, path) or {}).get("type")
+    if kind != "file":
+        return bool(kind == "directory")
     with system.open(path, "rb") as file:  # on HDFS, `cat_file` takes no range
         return _MARKS[posixpath.splitext(path)[1]] not in file.read(_HEAD_BYTES)
