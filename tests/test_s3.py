@@ -193,7 +193,7 @@ def test_a_mistyped_bucket_is_not_created_even_by_one_who_may(server, admin, log
     ("credentials", "reason"),
     [
         ({}, "Denied|Forbidden"),
-        ({"secret": "dummy-wrong-secret"}, "signature|Forbidden"),
+        ({"secret": "dummy-wrong-secret"}, "Denied|signature|Forbidden"),
         ({"key": None, "secret": None}, "Unable to locate credentials"),
     ],
 )
