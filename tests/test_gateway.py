@@ -27,7 +27,6 @@ c.LocalBackend.clusters_directory = "{folder}"
 c.ClusterConfig.environment = {{"PYTHONPATH": "{root}"}}
 c.ClusterConfig.scheduler_cmd = ["{python}", "-m", "distributed.cli.dask_scheduler"]
 c.ClusterConfig.worker_cmd = ["{python}", "-m", "distributed.cli.dask_worker", "--host", "127.0.0.1"]
-c.ClusterConfig.scheduler_start_timeout = 100
 """
 
 
@@ -79,6 +78,7 @@ def client(gateway_cluster, monkeypatch):
     assert tried == []
 
 
+@pytest.mark.timeout(240)  # four processes start from nothing
 def test_training_on_two_ranks_a_warm_start_and_predictions(client, tmp_path):
     table = dd.from_pandas(TABLE, npartitions=4)
     with recorded_events() as events, dxgb.performance_report(tmp_path / "run.html") as report:

@@ -32,6 +32,13 @@ def test_a_reason_has_no_credentials():
     assert reason(error) == "no answer from https://host/model for '/v1/model'"
 
 
+def test_an_error_does_not_show_a_signed_urls_signature():
+    url = "https://host/model?signature=hunter2"
+    with pytest.raises(InputError) as caught, explained(REMOTE, f"Cannot read {url}", "Try another."):
+        raise FileNotFoundError(url)
+    assert "hunter2" not in str(caught.value) and "https://host/model" in str(caught.value)
+
+
 def test_an_error_that_is_not_the_stores_is_left_alone():
     with pytest.raises(KeyError), explained(REMOTE, "Cannot read it", "Try another."):
         raise KeyError

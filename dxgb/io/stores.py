@@ -69,6 +69,7 @@ def explained(system: Any, what: str, remedy: str) -> Iterator[None]:
         if not _is_from_store(error):
             raise
         remedy = _OBJECT_STORE_REMEDY if is_object_store(system) else remedy
+        what = _USER_OR_QUERY.sub("", what) if "://" in what else what  # over HTTP, a path is the whole URL
         raise InputError(f"{what}: {reason(error)}. {remedy}") from None  # its traceback may show credentials
 
 
