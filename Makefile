@@ -7,13 +7,13 @@ CHECK_PYTHON = found=$$($(PYTHON) --version 2>&1); case "$$found" in "Python $(W
 	echo "dxgb needs Python $(WANTED), but '$(PYTHON) --version' says: $$found" >&2; \
 	echo "Name the right one, as in: make $(MAKECMDGOALS) PYTHON=python$(WANTED)" >&2; exit 1;; esac
 
-.PHONY: demo test lint benchmark install-check install-yarn constraints
+.PHONY: demo test lint benchmark install-check install-yarn test-yarn try-yarn constraints
 
 demo: $(VENV)-demo/.has-demo
 	$(VENV)-demo/bin/python examples/flights.py
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+	$(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile -m "not yarn" $(TESTS)
 
 lint: $(VENV)/.has-test
 	$(VENV)/bin/ruff check .
@@ -30,6 +30,12 @@ install-check:
 
 install-yarn: $(VENV)/.has-test
 	.ci/install-yarn $(VENV)/bin/python
+
+test-yarn: install-yarn
+	$(VENV)/bin/python -m pytest -m yarn $(or $(TESTS),tests/yarn)
+
+try-yarn: install-yarn
+	$(VENV)/bin/python -m tests.yarn.minicluster
 
 constraints:
 	@$(CHECK_PYTHON)

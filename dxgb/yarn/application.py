@@ -23,6 +23,8 @@ def has_ended(report: skein.model.ApplicationReport) -> bool:
 
 
 class Application:
+    """A handle on one submitted application: it waits for its start and its end, and says why it failed."""
+
     def __init__(self, hadoop: Hadoop, application_id: str) -> None:
         self.id = application_id
         self._hadoop = hadoop

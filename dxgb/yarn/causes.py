@@ -7,10 +7,15 @@ from dxgb.errors import ClusterError
 from dxgb.yarn.logs import fetch_log, last_lines
 from dxgb.yarn.plan import WORKER_SERVICE
 
+_VIRTUAL_LIMIT = (
+    "A container's virtual memory, used or not, may be its size times yarn.nodemanager.vmem-pmem-ratio "
+    "(2.1 by default). An administrator can raise that, or turn yarn.nodemanager.vmem-check-enabled off."
+)
+
 
 @dataclass(frozen=True)
 class Lead:
-    """`text` says what is known. The rest is in the named log, if there is one."""
+    """What the diagnostics say of a failure, and the container's log that holds the rest, if one does."""
 
     text: str
     log: str | None = None
@@ -20,6 +25,15 @@ class Lead:
 def is_out_of_memory(diagnostics: str) -> bool:
     """skein passes on only YARN's figures, or else words of its own."""
     return bool(re.search(r"(physical|virtual) memory used|exceeding memory limits", diagnostics))
+
+
+def memory_advice(who: str, remedy: str, diagnostics: str) -> str:
+    """YARN has two limits. skein quotes the figures of the one that was passed, and YARN those of both."""
+    if re.search(r"beyond (the ')?virtual", diagnostics, flags=re.I) or (
+        "virtual memory used" in diagnostics and "physical memory used" not in diagnostics
+    ):
+        return f"{who} went over its limit of virtual memory{remedy}. {_VIRTUAL_LIMIT}"
+    return f"{who} went over its memory limit{remedy}."
 
 
 def interpret(diagnostics: str) -> Lead:
@@ -36,9 +50,8 @@ def interpret(diagnostics: str) -> Lead:
             "application.master.log",
         )
     if diagnostics.startswith(("Application ", "AM Container")) and is_out_of_memory(diagnostics):
-        return Lead(
-            f"The driver's container went over its memory limit: raise the driver's memory.\n{diagnostics}"
-        )
+        advice = memory_advice("The driver's container", ": raise the driver's memory", diagnostics)
+        return Lead(f"{advice}\n{diagnostics}")
     if re.match(r"(Application |AM Container).*exitCode: -1000", diagnostics):
         return Lead(
             "A node could not fetch or unpack the environment or a shipped file. Check that the archive is "
@@ -48,7 +61,8 @@ def interpret(diagnostics: str) -> Lead:
     if re.match(r"Application (master shutdown by external signal|driver failed .* code 143)", diagnostics):
         return Lead(
             "YARN stopped the driver's container, which most often means that it went over its memory "
-            "limit: raise the driver's memory. Otherwise it was pre-empted, or its node was shut down."
+            f"limit: raise the driver's memory. {_VIRTUAL_LIMIT} "
+            "Otherwise it was pre-empted, or its node was shut down."
         )
     return Lead(diagnostics)
 

@@ -6,6 +6,7 @@ import sys
 import dask
 from distributed import Client
 
+from dxgb.io.hdfs import register_hdfs
 from dxgb.yarn import container
 
 
@@ -20,6 +21,7 @@ def run(job: list[str]) -> None:
 
 if __name__ == "__main__":
     container.use_application_credentials()
+    register_hdfs()
     dask.config.set(scheduler_address=sys.argv[1])  # so that a script's own Client() finds it too
     with Client():
         run(container.take_plan().job or [])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import skein
 
 from dxgb.errors import ClusterError
-from dxgb.yarn.causes import is_out_of_memory
+from dxgb.yarn.causes import is_out_of_memory, memory_advice
 
 _LINGER_SECONDS = 30  # long enough for YARN to say why a container's worker left
 _RETRY_SECONDS = 60
@@ -14,6 +14,8 @@ _RETRY_SECONDS = 60
 
 @dataclass
 class Changes:
+    """What the master is to do after one review of the containers, and to tell the user."""
+
     add: int = 0
     kill: list[str] = field(default_factory=list)
     retire: int = 0  # connected workers, whose data must move first
@@ -22,6 +24,8 @@ class Changes:
 
 @dataclass
 class Fleet:
+    """The number of workers that is wanted, and the history that decides whether to replace a lost one."""
+
     target: int
     memory_kills_are_fatal: bool  # a job would only do the same again; a person can try something else
     _last_seen: dict[str, float] = field(default_factory=dict)
@@ -57,9 +61,8 @@ class Fleet:
     def _judge(self, container: skein.model.Container, others_run: bool, now: float) -> str:
         why = container.exit_message.strip()
         if is_out_of_memory(why):
-            note = (
-                f"{container.id} went over its memory limit. Raise the workers' memory, or add workers. {why}"
-            )
+            advice = memory_advice(container.id, ". Raise the workers' memory, or add workers", why)
+            note = f"{advice} {why}"
             if self.memory_kills_are_fatal or not self._last_seen:
                 raise ClusterError(note)
             return note

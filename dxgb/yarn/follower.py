@@ -14,7 +14,7 @@ from dxgb.yarn.outbox import STREAMS
 
 
 class Follower:
-    """Hands what the application prints to `show`, with the name of its stream."""
+    """A connection to the master. It hands what the application prints to `show`, with its stream's name."""
 
     def __init__(self, application: Application, address: str, show: Callable[[str, bytes], None]) -> None:
         arguments = application.security.get_connection_args("client")

@@ -19,7 +19,7 @@ from dxgb.yarn.logs import last_lines
 
 
 class _Deadlines:
-    """skein's calls have none, and Hadoop tries a dead ResourceManager for 15 minutes."""
+    """A mix-in that gives skein's calls a deadline. Hadoop tries a dead ResourceManager for 15 minutes."""
 
     def _call(self, method: str, request: Any, **_: Any) -> Any:
         # An upload takes as long as it takes, and a ping goes no further than this machine.
@@ -28,10 +28,12 @@ class _Deadlines:
 
 
 class _MasterClient(_Deadlines, skein.ApplicationClient):  # type: ignore[misc]
-    pass
+    """A client of skein's application master."""
 
 
 class _Driver(_Deadlines, skein.Client):  # type: ignore[misc]
+    """A client of skein's Java driver, the process on this machine that talks to YARN and HDFS."""
+
     def __del__(self) -> None:
         """skein's own fails, noisily, for a driver that never started."""
 

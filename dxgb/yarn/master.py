@@ -24,6 +24,8 @@ _NOTE_SECONDS = 30
 
 
 class Master:
+    """An application's supervisor: it keeps the workers up, runs the job and answers the client."""
+
     def __init__(self, plan: Plan, application: skein.ApplicationClient, scheduler: Scheduler) -> None:
         self._plan = plan
         self._application = application

@@ -7,6 +7,8 @@ _CHUNK_BYTES = 8 * 2**20
 
 
 class Outbox:
+    """The job's printed output and written files, which the client reads in chunks."""
+
     def __init__(self, logs: Path, work: Path) -> None:
         # In the log folder, so that YARN keeps them too.
         self.streams = {name: logs / f"job.{name}" for name in STREAMS}

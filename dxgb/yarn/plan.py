@@ -15,6 +15,8 @@ WORKER_SERVICE = "worker"
 
 @dataclass(frozen=True)
 class Plan:
+    """The submitter's instructions to the master."""
+
     n_workers: int
     job: list[str] | None  # a script or a dxgb command, with its arguments; None for a bare cluster
     attached: bool  # a client waits for the job

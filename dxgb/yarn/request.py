@@ -21,7 +21,10 @@ _OF_DASK_YARN = {
 
 @dataclass(frozen=True, kw_only=True)
 class ApplicationRequest:
-    """The driver's container holds skein's application master, the Dask scheduler and the job."""
+    """The containers that a user asks for, and what goes into them.
+
+    The driver's container holds skein's application master, the Dask scheduler and the job.
+    """
 
     environment: str
     n_workers: int = 0

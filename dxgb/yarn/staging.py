@@ -18,6 +18,8 @@ _REMEDY = "Give a URL, such as hdfs:///models/out, or file:///shared/out for a f
 
 @dataclass
 class Staging:
+    """The files that a job needs shipped to its container, and the outputs to fetch from it."""
+
     attached: bool
     files: list[str] = field(default_factory=list)  # to ship
     returns: dict[str, Path] = field(default_factory=dict)  # from folders in the container to local ones

@@ -9,6 +9,7 @@ import skein
 from distributed import Worker
 
 from dxgb.config import timeout
+from dxgb.io.hdfs import register_hdfs
 from dxgb.yarn import container
 from dxgb.yarn.plan import SCHEDULER_KEY
 
@@ -40,5 +41,6 @@ async def work(scheduler: str) -> None:
 
 if __name__ == "__main__":
     container.use_application_credentials()
+    register_hdfs()
     dask.config.set({"distributed.worker.http.routes": []})
     asyncio.run(work(find_scheduler()))

@@ -1,12 +1,16 @@
 import os
 import sys
 import time
+from contextlib import contextmanager
 
 import pytest
 
-from tests.yarn.stand_in import CACHE, stand_in, what_is_missing
+from tests.yarn.minicluster import CACHE, minicluster, what_is_missing
 
 THIS_ENVIRONMENT = f"python://{sys.executable}"
+# The first test to run also waits for Hadoop to start.
+ON_HADOOP = [pytest.mark.yarn, pytest.mark.timeout(400)]
+SLEEPER = "import time; print('started'); time.sleep(300)"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -29,30 +33,44 @@ def archive():
 
 
 @pytest.fixture(scope="session")
-def resource_manager(tmp_path_factory):
+def hadoop(tmp_path_factory):
     if missing := what_is_missing():
         pytest.skip(missing)
-    with stand_in(tmp_path_factory.mktemp("yarn")) as running:
+    with minicluster(tmp_path_factory.mktemp("hadoop")) as running:
         yield running
 
 
 @pytest.fixture
-def yarn(resource_manager, tmp_path, monkeypatch):
-    """The stand-in, used from an empty folder. A test must leave no application running."""
+def yarn(hadoop, tmp_path, monkeypatch):
+    """The minicluster, used from an empty folder. A test must leave no application running."""
     monkeypatch.chdir(tmp_path)
-    yield resource_manager
-    deadline = time.monotonic() + 20
-    while resource_manager.containers() and time.monotonic() < deadline:
+    yield hadoop
+    until(lambda: not hadoop.containers())
+    uploads = "import fsspec; print(fsspec.filesystem('hdfs').glob('/user/*/.skein/*'))"
+    assert hadoop.run(sys.executable, "-c", uploads).stdout == "[]\n", "uploaded files were left"
+
+
+def until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"this did not happen within {seconds} s"
         time.sleep(0.1)
-    assert not resource_manager.containers()
-    assert not list(resource_manager.root.glob("dfs/user/*/.skein/*")), "uploaded files were left"
 
 
 def status_at_the_end(yarn, application):
-    while not list(yarn.root.glob(f"dfs/logs/**/{application}/node")):
-        time.sleep(0.1)
+    until(lambda: f"ApplicationSummary: appId={application}," in yarn.log())
     return yarn.run("dxgb", "yarn", "status", application).stdout
 
 
 def submit(*arguments, environment=THIS_ENVIRONMENT, workers=1):
     return ["dxgb", "yarn", "submit", "--environment", environment, "--workers", str(workers), *arguments]
+
+
+@contextmanager
+def running(yarn, command):
+    """A client that runs beside the test. If the test fails, it still ends its application."""
+    with yarn.start(*command) as client:
+        try:
+            yield client
+        finally:
+            client.terminate()

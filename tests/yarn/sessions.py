@@ -1,4 +1,4 @@
-"""Interactive sessions, which test_cluster.py runs where they can reach the stand-in."""
+"""Interactive sessions, which test_cluster.py runs where they can reach the minicluster."""
 
 import asyncio
 import operator
@@ -17,19 +17,13 @@ from distributed import Client, Security, rpc
 from dxgb.errors import ClusterError
 from dxgb.yarn import YarnCluster, application
 from dxgb.yarn.hadoop import connect
-
-
-def until(condition):
-    deadline = time.monotonic() + 40
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+from tests.yarn.conftest import until
 
 
 def scaling_and_security(environment):
     with (
         pytest.raises(ZeroDivisionError),
-        YarnCluster(environment=environment, n_workers=1, worker_memory="512MiB") as cluster,
+        YarnCluster(environment=environment, n_workers=1, worker_memory="1GiB") as cluster,
         Client(cluster) as client,
     ):
         assert len(client.nthreads()) == 1

@@ -10,6 +10,7 @@ import venv
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
 import skein
 from click.testing import CliRunner
 
@@ -18,6 +19,7 @@ from dxgb.cli import main
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
+@pytest.mark.yarn
 def test_the_archive_has_the_clients_versions_and_nothing_of_nvidia(archive):
     with tarfile.open(archive) as tar:
         top = re.findall(r"/site-packages/([^/\n]+)$", "\n".join(tar.getnames()), flags=re.M)
@@ -25,7 +27,7 @@ def test_the_archive_has_the_clients_versions_and_nothing_of_nvidia(archive):
     del packed["pip"]  # comes with the interpreter
 
     assert [name for name in top if "nvidia" in name.lower()] == []
-    assert {"dxgb", "xgboost", "dask", "distributed", "skein", "tornado"} <= set(packed)
+    assert {"dxgb", "hdfs_native", "xgboost", "dask", "distributed", "skein", "tornado"} <= set(packed)
     assert packed == {name: version(name) for name in packed}, "if it is stale, run make install-yarn"
 
 

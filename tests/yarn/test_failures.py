@@ -1,5 +1,6 @@
 """Each failure ends with a message that names its cause. The fixture checks that nothing is left running."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -7,12 +8,10 @@ import tarfile
 import venv
 from pathlib import Path
 
-import pytest
+from tests.yarn.conftest import ON_HADOOP, SLEEPER, running, status_at_the_end, submit
+from tests.yarn.minicluster.settings import write_site
 
-from tests.yarn.conftest import status_at_the_end, submit
-from tests.yarn.stand_in import write_site
-
-pytestmark = pytest.mark.yarn
+pytestmark = ON_HADOOP
 
 
 def failure(yarn, *options, script="pass", env=None, **request):
@@ -27,13 +26,34 @@ def test_a_worker_over_its_memory_limit(yarn):
     script = """
 import distributed, time
 def hog():
-    held = b"x" * 700_000_000
+    held = b"x" * 1_100_000_000
     time.sleep(60)
 distributed.get_client().submit(hog).result()
 """
-    said = failure(yarn, "--worker-memory", "512MiB", script=script)
+    said = failure(yarn, "--worker-memory", "1GiB", script=script)
     assert "worker_0 went over its memory limit. Raise the workers' memory" in said
-    assert "of 512 MB physical memory used" in said
+    assert "of 1 GB physical memory used" in said
+
+
+def test_a_worker_over_its_limit_of_virtual_memory(yarn):
+    script = """
+import distributed, mmap, time
+def reserve():
+    untouched = mmap.mmap(-1, 5 * 2**30, prot=mmap.PROT_READ)
+    time.sleep(60)
+distributed.get_client().submit(reserve).result()
+"""
+    said = failure(yarn, script=script)
+    assert "worker_0 went over its limit of virtual memory" in said
+    assert "yarn.nodemanager.vmem-pmem-ratio" in said
+    assert "of 4.2 GB virtual memory used" in said
+
+
+def test_a_driver_over_its_limit_of_virtual_memory(yarn):
+    script = "import mmap, time; untouched = mmap.mmap(-1, 5 * 2**30, prot=mmap.PROT_READ); time.sleep(60)"
+    said = failure(yarn, script=script)
+    assert "raise the driver's memory" in said
+    assert "yarn.nodemanager.vmem-pmem-ratio" in said
 
 
 def test_a_driver_over_its_memory_limit(yarn):
@@ -43,14 +63,26 @@ def test_a_driver_over_its_memory_limit(yarn):
 
 
 def test_a_queue_that_never_starts_the_application(yarn):
-    said = failure(yarn, "--queue", "full", env={"DASK_DXGB__TIMEOUTS__WORKERS": "1s"})
-    assert "yet to start in the queue 'full'. Queue's AM resource limit exceeded" in said
+    Path("sleeper.py").write_text(SLEEPER)
+    with running(yarn, submit("--queue", "small", "sleeper.py")) as first:
+        assert first.stdout.readline() == "started\n"
+        said = failure(yarn, "--queue", "small", env={"DASK_DXGB__TIMEOUTS__WORKERS": "3s"})
+        first.terminate()
+        first.communicate()
+    assert re.search(r"yet to start in the queue 'root.small'\. .*Queue's AM resource limit exceeded", said)
+
+
+def test_containers_above_the_queues_maximum(yarn):
+    said = failure(yarn, "--queue", "small", "--driver-memory", "3GiB")
+    assert re.search(r"Could not submit the application: .*maximum allowed allocation=<memory:2048", said)
+    said = failure(yarn, "--queue", "small", "--worker-memory", "3GiB")
+    assert re.search(r"(?s)YARN refused the request for workers.*allowed allocation=<memory:2048", said)
 
 
 def test_a_queue_with_room_for_only_some_workers_never_starts_the_job(yarn):
     Path("job.py").touch()
     command = submit("--detach", "--queue", "small", "job.py", workers=3)
-    application = yarn.run(*command, env={"DASK_DXGB__TIMEOUTS__WORKERS": "2s"}).stdout.strip()
+    application = yarn.run(*command, env={"DASK_DXGB__TIMEOUTS__WORKERS": "10s"}).stdout.strip()
     assert "YARN has granted 1 of 3 workers" in status_at_the_end(yarn, application)
 
 

@@ -1,7 +1,9 @@
 import pytest
 
 from dxgb.yarn import logs
-from dxgb.yarn.causes import explain, interpret
+from dxgb.yarn.causes import explain, interpret, memory_advice
+
+BOTH_FIGURES = "Current usage: 2 GB of 2 GB physical memory used; 4.2 GB of 4.2 GB virtual memory used."
 
 
 def section(container, name, text):
@@ -36,3 +38,17 @@ def test_without_log_aggregation_the_message_still_says_what_is_known(tmp_path, 
 )
 def test_the_drivers_memory_is_blamed_only_when_yarn_says_so(diagnostics, is_blamed):
     assert ("driver's memory" in interpret(diagnostics).text) == is_blamed
+
+
+@pytest.mark.parametrize(
+    ("diagnostics", "is_virtual"),
+    [
+        ("5.1 GB of 4.2 GB virtual memory used", True),
+        ("2.2 GB of 2 GB physical memory used", False),
+        (f"is running 9B beyond the 'VIRTUAL' memory limit. {BOTH_FIGURES}", True),
+        (f"is running beyond virtual memory limits. {BOTH_FIGURES}", True),
+        (f"is running 9B beyond the 'PHYSICAL' memory limit. {BOTH_FIGURES}", False),
+    ],
+)
+def test_the_virtual_memory_setting_is_named_only_when_it_was_the_limit(diagnostics, is_virtual):
+    assert ("vmem-pmem-ratio" in memory_advice("worker_0", "", diagnostics)) == is_virtual

@@ -1,20 +1,17 @@
-"""Jobs on the stand-in, as a user runs them."""
+"""Jobs on the minicluster, as a user runs them."""
 
 import hashlib
 import json
 import re
 import signal
-import time
 from pathlib import Path
 
-import pytest
+from dxgb.yarn.logs import find_log
+from tests.yarn.conftest import ON_HADOOP, SLEEPER, running, status_at_the_end, submit, until
 
-from tests.yarn.conftest import status_at_the_end, submit
-
-pytestmark = pytest.mark.yarn
+pytestmark = ON_HADOOP
 
 AWKWARD = ["$(touch made)", "`id`", 'it\'s "so"', "{{HOME}} <LOG_DIR>", "two\nlines", "", "--workers", "é\\"]
-SLEEPER = "import time; print('started'); time.sleep(100)"
 
 
 def application_in(text):
@@ -82,15 +79,18 @@ def test_detach_status_kill_and_logs(yarn):
     done = yarn.run(*submit("--detach", "--queue", "small", "--tag", "nightly", "job.py"))
     application = done.stdout.strip()
     assert application == application_in(done.stdout)
-    while not any(log.read_text() for log in yarn.root.glob(f"logs/{application}/*/job.stdout")):
-        time.sleep(0.1)
+    until(lambda: any(log.read_text() for log in yarn.root.glob(f"nodes/*/logs/{application}/*/job.stdout")))
 
     status = yarn.run("dxgb", "yarn", "status", application)
     assert status.returncode == 0
-    assert {"RUNNING", "queue: small", "tags: nightly", "containers: 2"} <= set(status.stdout.splitlines())
+    facts = {"RUNNING", "queue: root.small", "tags: nightly", "containers: 2"}
+    assert facts <= set(status.stdout.splitlines())
+    live = yarn.run("dxgb", "yarn", "logs", application)
+    assert find_log(live.stdout, None, "job.stdout").startswith("started\n"), live.stderr
+    assert "Registered to" in find_log(live.stdout, None, "worker.log")
+
     assert "KILLED" in yarn.run("dxgb", "yarn", "kill", application).stdout
-    while yarn.containers():
-        time.sleep(0.1)
+    until(lambda: not any(yarn.root.glob(f"nodes/*/logs/{application}")))  # they have gone to HDFS
     assert "LogContents:\nstarted\n" in yarn.run("dxgb", "yarn", "logs", application).stdout
 
 
@@ -104,7 +104,7 @@ def test_a_detached_script_whose_files_are_lost_does_not_succeed(yarn):
 
 def test_ctrl_c_kills_the_application(yarn):
     Path("job.py").write_text(SLEEPER)
-    with yarn.start(*submit("job.py")) as client:
+    with running(yarn, submit("job.py")) as client:
         assert client.stdout.readline() == "started\n"
         assert yarn.containers()
         client.send_signal(signal.SIGINT)
