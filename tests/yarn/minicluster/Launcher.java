@@ -1,9 +1,15 @@
 import java.io.BufferedReader;
+import java.io.IOException;
 import java.io.InputStreamReader;
+import java.net.URI;
+import java.nio.file.Files;
 import java.util.HashMap;
 import java.util.Map;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.DelegateToFileSystem;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.RawLocalFileSystem;
 import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.hadoop.hdfs.HdfsConfiguration;
 import org.apache.hadoop.hdfs.server.datanode.DataNode;
@@ -26,6 +32,8 @@ public class Launcher {
 
   public static void main(String[] arguments) {
     try {
+      Thread.currentThread().setContextClassLoader(LocalDisk.class.getClassLoader());
+      Configuration.addDefaultResource("launcher-site.xml");
       DefaultMetricsSystem.setMiniClusterMode(true);
       new Launcher().serve();
     } catch (Throwable error) {
@@ -81,5 +89,18 @@ public class Launcher {
   private void preempt(ContainerId id) {
     var scheduler = (CapacityScheduler) resourceManager.getResourceScheduler();
     scheduler.markContainerForKillable(scheduler.getRMContainer(id));
+  }
+
+  /** A node's disk. Without its native library, Hadoop would run chmod for each file of an archive. */
+  static class LocalDisk extends DelegateToFileSystem {
+    LocalDisk(URI uri, Configuration settings) throws Exception {
+      super(uri, new RawLocalFileSystem(), settings, "file", false);
+    }
+
+    @Override
+    public void setPermission(Path path, FsPermission permission) throws IOException {
+      var file = java.nio.file.Path.of(path.toUri().getPath());
+      Files.setAttribute(file, "unix:mode", (int) permission.toShort());
+    }
   }
 }

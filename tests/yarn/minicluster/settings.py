@@ -1,4 +1,4 @@
-"""The minicluster's configuration. What is not named here, such as the memory checks, is Hadoop's default."""
+"""The minicluster's configuration. What is not named here, such as the memory limits, is Hadoop's default."""
 
 NODES = ("127.0.0.2", "127.0.0.3", "127.0.0.4")
 _QUEUES = "yarn.scheduler.capacity.root"
@@ -10,6 +10,7 @@ def site_files(root, jars):
     for_containers = [root / "conf", *(jar for jar in jars if "minicluster" not in jar.name)]
     return {
         "core-site.xml": {"fs.defaultFS": "hdfs://localhost:8020", "hadoop.tmp.dir": root / "data"},
+        "launcher-site.xml": {"fs.AbstractFileSystem.file.impl": "Launcher$LocalDisk"},
         "hdfs-site.xml": {"dfs.replication": 1},
         "yarn-site.xml": {
             "yarn.application.classpath": ",".join(map(str, for_containers)),
@@ -20,9 +21,11 @@ def site_files(root, jars):
             "yarn.nodemanager.log-dirs": f"{root}/nodes/{node}/logs",
             # A laptop's disk is often fuller than the 90% at which a node stops taking containers.
             "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
+            # Left on, as by default, it leaves both memory checks to cgroups, even on a node that has none.
+            "yarn.nodemanager.resource.memory.enforced": "false",
             # These only shorten waits.
             "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 200,
-            "yarn.nodemanager.resource-monitor.interval-ms": 500,
+            "yarn.nodemanager.resource-monitor.interval-ms": 1000,
         },
         # Of the nodes' 24 GiB, `small` has room for a driver and one worker, of the default sizes.
         "capacity-scheduler.xml": {
