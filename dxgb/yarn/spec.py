@@ -13,7 +13,7 @@ from dxgb.errors import InputError
 from dxgb.yarn.plan import PLAN_FILE, WORKER_SERVICE, Plan
 from dxgb.yarn.request import ARCHIVES, ApplicationRequest, is_url, mebibytes
 
-# By default YARN kills a container whose processes reserve over 2.1 times its size in address space, used or
+# YARN can kill a container whose processes reserve over 2.1 times its size in address space, used or
 # not. Left alone, a JVM reserves a quarter of the node's memory and 1.2 GiB more, Arrow's allocator 1 GiB,
 # and glibc 64 MiB for each thread.
 _SMALL_JVM = (

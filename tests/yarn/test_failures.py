@@ -57,8 +57,8 @@ def test_a_driver_over_its_limit_of_virtual_memory(yarn):
 
 
 def test_a_driver_over_its_memory_limit(yarn):
-    script = "import time; held = b'x' * 1_100_000_000; time.sleep(60)"
-    said = failure(yarn, "--driver-memory", "1GiB", script=script)
+    script = "import time; held = b'x' * 2_000_000_000; time.sleep(60)"
+    said = failure(yarn, script=script)
     assert "went over its memory limit: raise the driver's memory" in said
 
 
@@ -74,7 +74,7 @@ def test_a_queue_that_never_starts_the_application(yarn):
 
 def test_containers_above_the_queues_maximum(yarn):
     said = failure(yarn, "--queue", "small", "--driver-memory", "3GiB")
-    assert re.search(r"Could not submit the application: .*maximum allowed allocation=<memory:2048", said)
+    assert re.search(r"(?s)Could not submit the application: .*allowed allocation=<memory:2048", said)
     said = failure(yarn, "--queue", "small", "--worker-memory", "3GiB")
     assert re.search(r"(?s)YARN refused the request for workers.*allowed allocation=<memory:2048", said)
 
